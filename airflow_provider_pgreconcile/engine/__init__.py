@@ -1,0 +1,1 @@
+"""Compares databases. It knows nothing of Airflow or terminals. Start reading at `audit`."""

@@ -1,0 +1,41 @@
+"""Errors whose message is meant for users: each names a cause and, where there is one, a remedy."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+
+
+class AuditError(Exception):
+    """Something that was asked for could not be checked."""
+
+
+class ConfigError(AuditError):
+    """The config is wrong. The message has one line for each problem."""
+
+    def __init__(self, message: str, settings: Mapping[str, object] | None = None) -> None:
+        super().__init__(message)
+        # Where the config would have put its runs, so that this error can be reported there.
+        self.location = {
+            key: value
+            for key, value in (settings or {}).items()
+            if key in ("name", "output_dir") and value and isinstance(value, str)
+        }
+
+
+class ConnectionFailedError(AuditError):
+    """A database could not be reached or stopped answering. Trying again may help."""
+
+    def __init__(self, database: str, message: str) -> None:
+        super().__init__(message)
+        self.database = database
+
+
+def closest(word: str, candidates: Iterable[str]) -> str | None:
+    by_folded = {candidate.casefold(): candidate for candidate in candidates}
+    matches = get_close_matches(word.casefold(), by_folded, n=1)
+    return by_folded[matches[0]] if matches else None
+
+
+def did_you_mean(word: str, candidates: Iterable[str], otherwise: str = "") -> str:
+    """A sentence to append to a message, with its leading blank."""
+    match = closest(word, candidates)
+    return f" Did you mean '{match}'?" if match else f" {otherwise}".rstrip()

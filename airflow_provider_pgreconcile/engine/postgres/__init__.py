@@ -1,0 +1,1 @@
+"""Sessions, catalogs and type rules. Everything here needs only SELECT."""

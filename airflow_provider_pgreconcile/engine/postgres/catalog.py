@@ -1,0 +1,182 @@
+"""What a database holds, read in bulk from `pg_catalog`. None of these queries waits for a lock on a table."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ..model import TableName
+from ..sqltext import quote_text
+from .session import Rows, Session
+from .types import TYPES_QUERY, Type, build_type
+
+RELATION_KINDS = {
+    "r": "table",
+    "p": "partitioned table",
+    "f": "foreign table",
+    "v": "view",
+    "m": "materialized view",
+    "S": "sequence",
+    "i": "index",
+    "I": "index",
+    "c": "composite type",
+}
+USER_SCHEMA = "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
+
+# It runs before `search_path` is replaced. The hash is of four bytes and more, so byte order shows in it.
+_SERVER_QUERY = """
+SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding'),
+       current_schemas(false)::text[], hashtextextended('byte order' COLLATE "C", 1),
+       concat(pg_postmaster_start_time(), ' ', current_database())
+"""
+_QUALIFY_NAMES = "SELECT set_config('search_path', 'pg_catalog', true)"
+
+# Indexes and partitions can be many, so they are listed only when the config may mean them.
+_RELATIONS_QUERY = f"""
+SELECT n.nspname::text, c.relname::text, c.relkind::text,
+       c.relkind IN ('r', 'p', 'f') AND NOT c.relispartition AND NOT EXISTS (
+           SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE {USER_SCHEMA} AND (c.relkind NOT IN ('i', 'I') AND NOT c.relispartition
+    OR lower(btrim(c.relname)) IN (SELECT lower(btrim(json_array_elements_text({{named}})::name))))
+"""
+
+# Changes with any column's position, name or type, and when another table takes the name.
+LAYOUT = """(
+    SELECT md5(string_agg(concat_ws(' ', attrelid::int8, attnum, attname, atttypid, atttypmod), ',' ORDER BY attnum))
+    FROM pg_attribute WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped)"""
+FAMILY = """(WITH RECURSIVE family (oid) AS (
+    SELECT {table}::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid) TABLE family)"""
+
+_TABLES_QUERY = f"""
+SELECT n.nspname::text, c.relname::text, c.relkind::text, {LAYOUT.format(table="c.oid")},
+    has_table_privilege(c.oid, 'SELECT'), size.rows::int8, size.bytes::int8, size.stored_here,
+    array_to_json(ARRAY(
+        SELECT json_build_array(attname, atttypid, format_type(atttypid, atttypmod), attnotnull,
+            attidentity <> '' OR atthasdef AND EXISTS (
+                SELECT FROM pg_attrdef ad
+                JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = ad.oid
+                JOIN pg_class s ON d.refclassid = 'pg_class'::regclass AND s.oid = d.refobjid AND s.relkind = 'S'
+                WHERE ad.adrelid = c.oid AND ad.adnum = attnum))
+        FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)),
+    array_to_json(ARRAY(
+        SELECT json_build_array(array_agg(a.attname ORDER BY k.position), i.indisprimary,
+            bool_and(a.attnotnull) AND (c.relkind = 'p' OR size.members = 1),
+            bool_or(CASE WHEN NOT a.attnotnull THEN EXISTS (
+                SELECT FROM pg_stats WHERE (schemaname, tablename, attname) = (n.nspname, c.relname, a.attname)
+                AND null_frac > 0) ELSE false END))
+        FROM pg_index i, unnest(i.indkey::int2[]) WITH ORDINALITY k (attnum, position)
+        JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.attnum
+        WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL
+          AND k.position <= i.indnkeyatts
+        GROUP BY i.indexrelid, i.indisprimary))
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace, LATERAL (
+    SELECT count(*) AS members, bool_and(m.relkind IN ('r', 'p', 'm')) AS stored_here,
+           coalesce(sum(greatest(m.reltuples, 0)) FILTER (WHERE m.relkind <> 'p'), 0) AS rows,
+           sum(greatest(m.relpages, 0) + coalesce(toast.relpages, 0)) * current_setting('block_size')::int AS bytes
+    FROM {FAMILY.format(table="c.oid")} family
+    JOIN pg_class m USING (oid) LEFT JOIN pg_class toast ON toast.oid = m.reltoastrelid) size
+WHERE c.oid IN ({{tables}})
+"""
+
+
+@dataclass(frozen=True)
+class Server:
+    version: int
+    encoding: str
+    search_path: list[str]
+    hash_probe: int
+    identity: str
+
+
+@dataclass(frozen=True)
+class Relation:
+    name: TableName
+    kind: str
+    matched_by_patterns: bool
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: Type
+    declared_type: str
+    not_null: bool
+    serial: bool
+
+
+@dataclass(frozen=True)
+class UniqueKey:
+    columns: list[str]
+    primary: bool
+    enforced: bool  # NULLs and inherited rows escape a unique index
+    holds_nulls: bool
+
+
+@dataclass(frozen=True)
+class Table:
+    name: TableName
+    kind: str
+    layout: str
+    wholly_granted: bool  # and not just column by column
+    estimated_rows: int
+    estimated_bytes: int
+    stored_here: bool
+    columns: dict[str, Column]
+    unique_keys: list[UniqueKey]
+
+    @property
+    def lockable(self) -> bool:
+        return self.wholly_granted and self.kind in "rpv"
+
+    @property
+    def has_xmin(self) -> bool:
+        return self.wholly_granted and self.stored_here
+
+
+def json_literal(value: object) -> str:
+    return f"{quote_text(json.dumps(value, ensure_ascii=False))}::json"
+
+
+def oids_of(names: Iterable[TableName]) -> str:
+    """A subquery for the tables that exist. Unlike `to_regclass`, it needs no rights on their schemas."""
+    return f"""
+        SELECT c.oid FROM json_array_elements({json_literal(list(names))}) wanted
+        JOIN pg_namespace n ON n.nspname = (wanted ->> 0)::name
+        JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = (wanted ->> 1)::name"""
+
+
+class Catalog:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.server: Server  # set by every read
+        self.tables: dict[TableName, Table] = {}
+
+    def read(self, *queries: str) -> list[Rows]:
+        """Runs catalog queries, in which every name outside `pg_catalog` prints with its schema."""
+        self._session.begin(_SERVER_QUERY, enable_sort="on")
+        _, *results = self._session.query(_QUALIFY_NAMES, *queries)
+        self.server = Server(*self._session.opening_row)
+        return results
+
+    def relations(self, named: Collection[str]) -> list[Relation]:
+        [rows] = self.read(_RELATIONS_QUERY.format(named=json_literal(list(named))))
+        return [Relation(TableName(schema, name), kind, matched) for schema, name, kind, matched in rows]
+
+    def describe(self, names: Iterable[TableName]) -> None:
+        """Adds to `tables` those of the names that exist."""
+        if wanted := set(names) - self.tables.keys():
+            oids = oids_of(wanted)
+            tables, types = self.read(_TABLES_QUERY.format(tables=oids), TYPES_QUERY.format(tables=oids))
+            by_oid = {row["oid"]: row for [row] in types}
+            built = {oid: build_type(oid, by_oid) for oid in by_oid}
+            self.tables |= {table.name: table for table in (_table(row, built) for row in tables)}
+
+
+def _table(row: tuple[Any, ...], types: dict[str, Type]) -> Table:
+    schema, table, kind, layout, granted, rows, size, stored_here, columns, keys = row
+    by_name = {name: Column(name, types[oid], *rest) for name, oid, *rest in columns}
+    unique_keys = [UniqueKey(*key) for key in keys]
+    return Table(TableName(schema, table), kind, layout, granted, rows, size, stored_here, by_name, unique_keys)

@@ -1,0 +1,227 @@
+"""Read-only transactions that behave the same on every server and cost few round trips."""
+
+from __future__ import annotations
+
+import re
+import selectors
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg.pq import ExecStatus
+from psycopg.rows import tuple_row
+
+from ..config import Config
+from ..errors import AuditError, ConnectionFailedError
+from ..model import Both, Side, TableName
+from ..sqltext import quote_name
+
+T = TypeVar("T")
+Connect = Callable[[], psycopg.Connection[Any]]
+Rows = list[tuple[Any, ...]]
+
+_CHUNK_BYTES = 2_000_000
+_SETTINGS = {
+    # How values print.
+    "TimeZone": "UTC",
+    "DateStyle": "ISO, YMD",
+    "IntervalStyle": "postgres",
+    "extra_float_digits": "3",
+    "bytea_output": "hex",
+    "lc_monetary": "C",
+    "quote_all_identifiers": "off",
+    # A policy then raises an error instead of hiding rows.
+    "row_security": "off",
+    # The planner expects as many buckets as rows, so left alone it would sort, and shun parallel workers.
+    "enable_sort": "off",
+    "parallel_tuple_cost": "0.001",
+    "work_mem": "64MB",
+    "jit": "off",
+}
+_REMEDIES = {
+    "42501": "Grant the audit's role SELECT on it. Under row-level security, the role needs BYPASSRLS.",
+    "55P03": "Another session holds a lock on the table. Run again later, or raise lock_timeout.",
+    "57014": "If the query ran out of time, raise statement_timeout.",
+}
+
+
+class Session:
+    """A connection to one database, opened on first use."""
+
+    def __init__(self, database: str, connect: Connect, config: Config) -> None:
+        self.database = database
+        self._connect = connect
+        self._connection: psycopg.Connection[Any] | None = None
+        self._refusal: AuditError | None = None
+        self._queued: list[str] = []
+        self.opening_row: tuple[Any, ...] = ()
+        self._lock_timeout = _milliseconds(config.lock_timeout)
+        self._settings = dict(_SETTINGS)
+        if config.statement_timeout is not None:
+            self._settings["statement_timeout"] = _milliseconds(config.statement_timeout)
+        if config.max_parallel_workers is not None:
+            self._settings["max_parallel_workers_per_gather"] = str(config.max_parallel_workers)
+
+    def open(self) -> psycopg.Connection[Any]:
+        if self._refusal:  # so that a hundred tables do not each wait for a server that is gone
+            raise self._refusal
+        if self._connection is None or self._connection.closed:
+            try:
+                self._connection = connection = self._connect()
+                connection.autocommit = True
+                connection.prepare_threshold = None  # PgBouncer may hand each transaction to another backend
+                for name, value in {"client_encoding": "UTF8", "standard_conforming_strings": "on"}.items():
+                    if connection.info.parameter_status(name) != value:
+                        connection.execute(f"SET {name} = '{value}'")
+            except psycopg.Error as error:
+                cause = str(error).splitlines()[0].removeprefix("connection failed: ")
+                message = f"Cannot connect to the {self.database}: {cause}. Check that it is up, and its settings."
+                self._refusal = ConnectionFailedError(self.database, message)
+                raise self._refusal from None
+        return self._connection
+
+    def begin(self, opening: str, lock: TableName | None = None, **settings: str) -> None:
+        """Starts a transaction with one snapshot in the next query's round trip, which also sets `opening_row`."""
+        calls = (f"set_config('{name}', '{value}', true)" for name, value in (self._settings | settings).items())
+        self._queued = [
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+            f"SET LOCAL lock_timeout = {self._lock_timeout}",
+            # Before the snapshot: to a snapshot older than a TRUNCATE or a rewrite, the table looks empty.
+            *([f"LOCK {quote_name(*lock)} IN ACCESS SHARE MODE"] if lock else []),
+            f"SELECT ARRAY[{', '.join(calls)}] IS NULL",
+            opening,
+        ]
+
+    def query(self, *statements: str) -> list[Rows]:
+        """Runs statements in one round trip. A pipeline also makes the server refuse two statements in one text."""
+        connection = self.open()
+        preamble, self._queued = self._queued, []
+        if preamble and connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+            preamble.insert(0, "ROLLBACK")
+        with self._errors_explained():
+            with connection.pipeline():
+                cursors = [
+                    connection.cursor(binary=True, row_factory=tuple_row).execute(statement.encode())
+                    for statement in (*preamble, *statements)
+                ]
+            if preamble:
+                [self.opening_row] = cursors[len(preamble) - 1].fetchall()
+            return [cursor.fetchall() for cursor in cursors[len(preamble) :]]
+
+    def stream(self, select: str) -> Iterator[bytes]:
+        """The rows in COPY's text format, in chunks of whole lines. psycopg's own iterator is several times slower."""
+        assert self._connection is not None, "a stream continues the transaction that a query began"
+        libpq = self._connection.pgconn
+        with self._errors_explained(), selectors.DefaultSelector() as selector:
+            libpq.send_query_params(f"COPY ({select}) TO STDOUT".encode(), None)
+            selector.register(libpq.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
+            while libpq.flush():
+                selector.select()
+            selector.modify(libpq.socket, selectors.EVENT_READ)
+
+            def receive() -> None:
+                selector.select()
+                libpq.consume_input()
+
+            def next_result() -> psycopg.pq.abc.PGresult | None:
+                while libpq.is_busy():
+                    receive()
+                return libpq.get_result()
+
+            result = next_result()
+            if result and result.status == ExecStatus.COPY_OUT:
+                chunk, read = bytearray(), libpq.get_copy_data
+                while True:
+                    size, line = read(1)
+                    while size > 0:
+                        chunk += line
+                        size, line = read(1)
+                    if size < 0 or len(chunk) > _CHUNK_BYTES:
+                        yield bytes(chunk)
+                        chunk.clear()
+                    if size < 0:
+                        break
+                    receive()
+                result = next_result()
+            assert result is not None
+            if result.status != ExecStatus.COMMAND_OK:
+                raise psycopg.errors.error_from_result(result)
+            next_result()
+
+    def end(self) -> None:
+        """Gives up the snapshot and locks now, instead of when the next transaction begins."""
+        with self._errors_explained():
+            self.open().execute("ROLLBACK")
+
+    def cancel(self) -> None:
+        if self._connection:
+            with suppress(psycopg.Error):
+                self._connection.cancel_safe(timeout=5)
+
+    def refuse(self) -> None:
+        """Cancels the running query, and makes later ones fail."""
+        self._refusal = AuditError("The audit was stopped.")
+        self.cancel()
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    @contextmanager
+    def _errors_explained(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            state = error.sqlstate or "08"
+            cause = error.diag.message_primary or str(error).splitlines()[0]
+            if state.startswith(("08", "57P")):
+                message = f"Lost the connection to the {self.database}: {cause}. Run the audit again."
+                raise ConnectionFailedError(self.database, message) from None
+            if state.startswith("22") and not error.diag.statement_position:
+                cause = re.sub(r'".*"', "(a row's value)", cause, flags=re.DOTALL)
+            remedy = _REMEDIES.get(state) or error.diag.message_hint or ""
+            raise AuditError(f"The {self.database} refused a query: {cause}. {remedy}".strip()) from None
+
+
+def _milliseconds(duration: timedelta) -> str:
+    return str(min(round(duration.total_seconds() * 1000), 2**31 - 1))
+
+
+class Link:
+    """A session on each side, working at the same time."""
+
+    def __init__(self, connect: Both[Connect], config: Config) -> None:
+        self.sessions = Both.of(lambda side: Session(str(side), connect[side], config))
+        self._threads = ThreadPoolExecutor(len(Side))
+
+    def each(self, work: Callable[[Side], T]) -> Both[T]:
+        futures = Both.of(lambda side: self._threads.submit(work, side))
+        try:
+            done, _ = wait(futures, return_when="FIRST_EXCEPTION")
+            for future in futures:
+                if future in done:
+                    future.result()
+        except BaseException:
+            # Cancel until the work stops: a request that arrives between two statements does nothing.
+            while running := [side for side in Side if not futures[side].done()]:
+                for side in running:
+                    self.sessions[side].cancel()
+                wait(futures, timeout=0.2)
+            self.disconnect()
+            raise
+        return futures.map(lambda future: future.result())
+
+    def stop(self) -> None:
+        for session in self.sessions:
+            session.refuse()
+
+    def disconnect(self) -> None:
+        for session in self.sessions:
+            session.close()
+
+    def close(self) -> None:
+        self._threads.shutdown()
+        self.disconnect()

@@ -1,0 +1,201 @@
+"""Pairs a batch of fetched rows in DuckDB, and gives a status to each key and cell that differs.
+
+Values are in columns numbered like the fields, key first: `c3` on one side, `source3` and `target3` once paired.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ..model import Severity, Side, Status
+from ..sqltext import quote_text
+from .comparison import Comparison, Field
+from .copytext import NULL
+from .spool import LEADING_COLUMNS, Batch
+from .workbench import Workbench
+
+_CELL = 'STRUCT("column" VARCHAR, status VARCHAR, masked BOOLEAN, source VARCHAR, target VARCHAR)'
+_SAME, _FORGIVEN, _MISMATCH = (
+    quote_text(status) for status in (Status.SAME, Status.SAME_AFTER_NORMALIZATION, Status.VALUE_MISMATCH)
+)
+
+
+def _listed(items: Iterable[str]) -> str:
+    return ", ".join(items)
+
+
+def _per_side(template: str) -> str:
+    return _listed(template.replace("{side}", str(side)) for side in Side)
+
+
+def _any(conditions: Iterable[str]) -> str:
+    return f"({' OR '.join(conditions) or 'false'})"
+
+
+class Classifier:
+    def __init__(self, bench: Workbench, comparison: Comparison, fields: Sequence[Field]) -> None:
+        self._bench = bench
+        self._comparison = comparison
+        self._fields = dict(enumerate(fields))
+        self._key = range(len(comparison.key))
+        self._lenient = [position for position, field in self._fields.items() if field.lenient]
+        # A key that Postgres made canonical is equal in every pair, so it needs no second look.
+        self._compared = list(self._fields)[0 if comparison.local_key else len(self._key) :]
+
+    @property
+    def lenient_fields(self) -> list[Field]:
+        """The fields that need a judge, in the order in which the SQL refers to them."""
+        return [self._fields[position] for position in self._lenient]
+
+    def load(self, batch: Batch) -> None:
+        for side in Side:
+            self._bench.run(f"CREATE OR REPLACE TABLE {side} AS {self._read(batch, side)}")
+
+    def source_keys(self) -> int:
+        return int(self._bench.run("SELECT count(DISTINCT id) FROM source")[0][0])
+
+    def findings(self) -> str:
+        """A query for the findings among the loaded rows."""
+        if self._comparison.keyless:
+            self._number_copies()
+            return self._judged(self._pair("USING (id, nth)", "nth", "false"))
+        # Even a unique index lets a key repeat, once a change of collation has corrupted it.
+        repeated = " UNION ".join(f"SELECT id FROM {side} GROUP BY id HAVING count(*) > 1" for side in Side)
+        [(repeats,)] = self._bench.run(f"CREATE OR REPLACE TABLE repeated AS {repeated}")
+        if not repeats:
+            return self._judged(self._pair("USING (id)", "1", "false"))
+        self._number_repeats()
+        return self._judged(self._pair("USING (id, nth)", "nth", "id IN (FROM repeated)"), repeats=True)
+
+    def _read(self, batch: Batch, side: Side) -> str:
+        types = dict.fromkeys(LEADING_COLUMNS, "BIGINT") | {f"c{position}": "VARCHAR" for position in self._fields}
+        identity = ""
+        if self._comparison.local_key:
+            types["id"] = "VARCHAR"
+        else:
+            # The values are still escaped, so neither a tab nor COPY's NULL can occur in one.
+            parts = _listed(f"coalesce(c{position}, '{NULL}')" for position in self._key)
+            identity = f", concat_ws(chr(9), {parts}) AS id"
+        if not batch.files[side]:
+            return f"SELECT *{identity} FROM (SELECT {_listed(f'NULL::{t} AS {n}' for n, t in types.items())} LIMIT 0)"
+        line_size = max(batch.longest_line + 1, 1_000_000)
+        return f"""SELECT *{identity} FROM read_csv(
+            [{_listed(quote_text(str(file)) for file in batch.files[side])}], columns = {types}, auto_detect = false,
+            header = false, delim = '\t', quote = '', escape = '', new_line = '\\n', nullstr = '{NULL}',
+            hive_partitioning = false, max_line_size = {line_size}, buffer_size = {2 * line_size})"""
+
+    def _number_copies(self) -> None:
+        """Without a key, the nth copy of a row pairs with the nth copy on the other side."""
+        text = _listed(f"c{position}" for position in self._fields)
+        if not self._comparison.local_key:
+            self._number("SELECT *, row_number() OVER (PARTITION BY id) AS nth FROM {side}")
+            return
+        # Rows that are equal as they stand pair off first, so that only the rest count as normalized.
+        self._number(f"SELECT *, row_number() OVER (PARTITION BY {text}) AS nth FROM {{side}}")
+        shared = " INTERSECT ".join(f"SELECT {text}, nth FROM {side}" for side in Side)
+        self._bench.run(f"CREATE OR REPLACE TABLE shared AS {shared}")
+        same = " AND ".join(f"own.c{position} IS NOT DISTINCT FROM shared.c{position}" for position in self._fields)
+        self._number(f"""
+            SELECT * REPLACE (row_number() OVER (PARTITION BY id ORDER BY {text}) AS nth)
+            FROM {{side}} own ANTI JOIN shared ON own.nth = shared.nth AND {same}""")
+
+    def _number_repeats(self) -> None:
+        """Sorts the rows of a repeated key so that, if the two multisets agree, their nth rows do."""
+        exact, tolerant = [], []
+        for position, field in self._fields.items():
+            if field.settings.tolerates:
+                tolerant.append(f"TRY_CAST(c{position} AS DOUBLE)")
+            elif field.lenient:
+                exact.append(f"identity({self._lenient.index(position)}, c{position})")
+            else:
+                exact.append(f"c{position}")
+        order = _listed([*exact, *tolerant, *(f"c{position}" for position in self._lenient)])
+        self._number(f"""
+            SELECT *, row_number() OVER (PARTITION BY id ORDER BY {order}) AS nth
+            FROM {{side}} SEMI JOIN repeated USING (id)
+            UNION ALL SELECT *, 1 FROM {{side}} ANTI JOIN repeated USING (id)""")
+
+    def _number(self, query: str) -> None:
+        for side in Side:
+            self._bench.run(f"CREATE OR REPLACE TABLE {side} AS {query.replace('{side}', str(side))}")
+
+    def _pair(self, join: str, nth: str, repeats: str) -> list[int]:
+        """Fills the table `pairs` with those that may be findings. Returns the columns that differ in any."""
+        differs = {n: f"source.c{n} IS DISTINCT FROM target.c{n}" for n in self._compared}
+        columns = [
+            *(f"if(source.route IS NULL, target.c{n}, source.c{n}) AS key{n}" for n in self._key),
+            *(_per_side(f"{{side}}.c{n} AS {{side}}{n}") for n in self._compared),
+            _per_side("({side}.route IS NOT NULL)::BIGINT AS {side}_rows"),
+            _per_side("{side}.xmin AS {side}_xmin, {side}.digest AS {side}_digest"),
+        ]
+        self._bench.run(f"""
+            CREATE OR REPLACE TABLE pairs AS
+            SELECT coalesce(source.route, target.route) AS route, {nth} AS nth, {repeats} AS repeats,
+                   if({repeats}, id, NULL) AS repeated_id, source.route + target.route IS NOT NULL AS paired,
+                   {_listed(columns)}
+            FROM source FULL JOIN target {join} WHERE NOT paired OR {repeats} OR {_any(differs.values())};
+            DROP TABLE source; DROP TABLE target""")
+        if not self._compared:
+            return []
+        checks = _listed(f"bool_or(source{n} IS DISTINCT FROM target{n})" for n in self._compared)
+        [found] = self._bench.run(f"SELECT {checks} FROM pairs WHERE paired")
+        return [
+            position for position, differs_somewhere in zip(self._compared, found, strict=True) if differs_somewhere
+        ]
+
+    def _judged(self, differing: list[int], repeats: bool = False) -> str:
+        joins, statuses = [], []
+        for n in differing:
+            verdict = _MISMATCH
+            if n in self._lenient:
+                # Python is called once for each distinct pair of values. A NULL agrees with nothing, so it is left out.
+                joins.append(f"""LEFT JOIN (
+                    SELECT *, judge({self._lenient.index(n)}, source{n}, target{n}) AS verdict{n}
+                    FROM (SELECT DISTINCT source{n}, target{n} FROM pairs WHERE source{n} <> target{n})
+                ) USING (source{n}, target{n})""")
+                verdict = f"coalesce(verdict{n}, {_MISMATCH})"
+            statuses.append(f"if(paired AND source{n} IS DISTINCT FROM target{n}, {verdict}, {_SAME}) AS status{n}")
+        cells = f"[{_listed(map(self._cell, differing))}]::{_CELL}[]"
+        judged = f"""
+            SELECT [{_listed(map(self._key_value, self._key))}]::VARCHAR[] AS key,
+                   CASE WHEN target_rows = 0 THEN '{Status.ONLY_IN_SOURCE}'
+                        WHEN source_rows = 0 THEN '{Status.ONLY_IN_TARGET}'
+                        WHEN {_any(f"status{n} = {_MISMATCH}" for n in differing)} THEN {_MISMATCH}
+                        WHEN {_any(f"status{n} = {_FORGIVEN}" for n in differing)} THEN {_FORGIVEN}
+                        ELSE {_SAME} END AS status,
+                   {self._severity(differing)} AS severity,
+                   list_filter({cells}, lambda c: c.status <> {_SAME}) AS cells,
+                   {_per_side("{side}_rows, {side}_xmin, {side}_digest")}, route, nth, repeats, repeated_id
+            FROM (SELECT {_listed(["*", *statuses])} FROM pairs {" ".join(joins)})"""
+        single = f"SELECT * EXCLUDE (repeats, repeated_id) FROM judged WHERE NOT repeats AND status <> {_SAME}"
+        return f"WITH judged AS ({judged}) {single} {f'UNION ALL {self._repeated_keys()}' if repeats else ''}"
+
+    def _repeated_keys(self) -> str:
+        """One finding for all rows of a repeated key. Its cells are those of one pair that differs."""
+        sides = _per_side(f"""
+            sum({{side}}_rows)::BIGINT, if(sum({{side}}_rows) = 1, max({{side}}_xmin), NULL),
+            (sum({{side}}_digest) % {2**63})::BIGINT""")
+        real = f"bool_or(status NOT IN ({_SAME}, {_FORGIVEN}))"
+        return f"""
+            SELECT arg_min(key, nth), if({real}, '{Status.DUPLICATE_KEY}', {_FORGIVEN}),
+                   if({real}, '{self._comparison.gravest}', '{Severity.LOW}'),
+                   arg_max(cells, [status = {_MISMATCH}, status = {_FORGIVEN}]), {sides}, min(route), 1
+            FROM judged WHERE repeats GROUP BY repeated_id HAVING bool_or(status <> {_SAME})"""
+
+    def _key_value(self, position: int) -> str:
+        # Without a key the whole row stands in for one, but that is no reason to store a masked value.
+        hidden = self._comparison.keyless and self._fields[position].settings.mask
+        return "NULL" if hidden else f"unescape(key{position})"
+
+    def _cell(self, position: int) -> str:
+        field = self._fields[position]
+        values = _per_side("NULL" if field.settings.mask else f"unescape({{side}}{position})")
+        return f"row({quote_text(field.name)}, status{position}, {field.settings.mask}, {values})"
+
+    def _severity(self, differing: list[int]) -> str:
+        """That of the gravest cell that mismatches; the table's own for a missing row."""
+        cases = [f"WHEN NOT paired THEN '{self._comparison.entry.severity}'"]
+        for severity in reversed(Severity):
+            mismatches = (f"status{n} = {_MISMATCH}" for n in differing if self._fields[n].severity is severity)
+            cases.append(f"WHEN {_any(mismatches)} THEN '{severity}'")
+        return f"CASE {' '.join(cases)} ELSE '{Severity.LOW}' END"

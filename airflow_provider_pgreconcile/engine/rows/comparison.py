@@ -1,0 +1,93 @@
+"""What to compare for one pair of tables, settled before any row is read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from .. import normalizers
+from ..config import ColumnSettings
+from ..errors import AuditError
+from ..model import Both, Method, Severity, Side
+from ..pairing import ColumnPair, Pairing
+from ..postgres.forms import Form, Scale, column_form
+from ..sqltext import fill_vars, quote_name
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    name: str
+    forms: Both[Form]
+    settings: ColumnSettings
+    severity: Severity
+
+    @property
+    def identified_locally(self) -> bool:
+        """Whether values that Postgres hashes differently may still be one key."""
+        return self.settings.normalizes or self.forms.source.is_json
+
+    @property
+    def lenient(self) -> bool:
+        """Whether values whose text differs may still agree."""
+        return self.identified_locally or self.settings.tolerates
+
+
+class Comparison:
+    def __init__(self, pairing: Pairing, variables: Mapping[str, str]) -> None:
+        pairing.raise_problems()
+        self.pairing = pairing
+        self.tables = pairing.tables
+        self.entry = pairing.entry
+        self.keyless = not pairing.key
+        self.fields = [self._field(pair) for pair in pairing.compared]
+        self.key = self.fields if self.keyless else self.fields[: len(pairing.key)]
+        self.gravest = max((field.severity for field in self.fields), key=lambda severity: severity.rank)
+        self.local_key = any(field.identified_locally for field in self.key)
+        self.filters = Both.of(lambda side: self._filter(side, variables))
+        for field in self.fields:
+            self._check_tolerance(field)
+
+    def unique_on(self, side: Side) -> bool:
+        """Whether each row of a side is known to be one key."""
+        merges = self.local_key or any(field.forms[side].merges for field in self.key)
+        return self.keyless or (self.pairing.unique_key(side) is not None and not merges)
+
+    def method(self) -> Method:
+        return Method(
+            key=[pair.name for pair in self.pairing.key],
+            key_origin=self.pairing.key_origin,
+            columns=[field.name for field in self.fields],
+            serial_columns=[pair.name for pair in self.pairing.values if pair.serial],
+            normalizers={field.name: rule for field in self.fields if (rule := _describe(field.settings))},
+            filters=self.filters,
+            gravest=self.gravest,
+        )
+
+    def _field(self, pair: ColumnPair) -> Field:
+        def form(side: Side) -> Form:
+            column = pair.columns[side]
+            return column_form(quote_name(self.tables[side].name.table, column.name), column, pair.columns[side.other])
+
+        return Field(pair.name, Both.of(form), pair.settings, pair.settings.severity or self.entry.severity)
+
+    def _filter(self, side: Side, variables: Mapping[str, str]) -> str | None:
+        return " AND ".join(f"({fill_vars(text, variables).strip()})" for text in self.entry.conditions(side)) or None
+
+    def _check_tolerance(self, field: Field) -> None:
+        if not field.settings.tolerates:
+            return
+        if field in self.key:
+            raise AuditError(
+                f"'{field.name}' has a tolerance, but it serves to pair the rows. Set key_columns to other columns."
+            )
+        scale = field.forms.source.scale
+        if scale is None:
+            raise AuditError(f"'{field.name}' has a tolerance, which only numbers and times can have. Remove it.")
+        if scale is Scale.TIME and field.settings.relative_tolerance is not None:
+            raise AuditError(f"'{field.name}' holds times. Use tolerance, in seconds, in place of relative_tolerance.")
+
+
+def _describe(settings: ColumnSettings) -> str:
+    options = ("date_order", "synonyms", "tolerance", "relative_tolerance")
+    given = [f"{name} {value}" for name in options if (value := getattr(settings, name)) is not None]
+    return ", ".join([*map(normalizers.name_of, settings.normalizer), *given])

@@ -1,0 +1,172 @@
+"""Finds which rows may differ without fetching any: sum fingerprints by bucket, keep unequal buckets, repeat.
+
+The estimates here steer only how much is scanned and fetched. Whatever they say, a row that differs is nominated.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ..model import Both, Side
+from ..postgres.session import Link, Rows
+from .comparison import Field
+from .queries import ROUTES, Queries, Selection, Sieve
+
+_BUCKET = struct.Struct(">iq")
+_SAMPLE_LEVEL = -1
+_MOST_LEVELS = 5
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Where one strategy gives way to another. Tests move these to run every strategy on small tables."""
+
+    first_buckets: int = ROUTES
+    most_buckets: int = 2**20
+    glimpse_from_rows: int = 200_000
+    sample_rows: int = 1000
+    saturated_share: float = 0.995  # of buckets; past it their number no longer tells how many rows differ
+    hot_share: float = 0.15  # of rows; a column that differs in more is cheaper to fetch for every row
+    worthwhile_bytes: int = 200_000  # that a further scan must keep off the link
+    batch_bytes: int = 48_000_000  # of fetched text that is classified at once
+
+
+@dataclass(frozen=True)
+class Located:
+    rows: Both[int]
+    nominated: Selection  # rows to fetch whole
+    nominated_rows: int  # an estimate
+    hot: list[Field]  # fields that were left out of the search, and so are fetched for every row
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What a sample shows: the hot fields, and the share of rows that differ elsewhere."""
+
+    hot: list[Field]
+    share_differing: float
+
+
+class Locator:
+    def __init__(
+        self, link: Link, queries: Queries, scope: Selection, tuning: Tuning, announce: Callable[[str, int], None]
+    ) -> None:
+        self._link = link
+        self._queries = queries
+        self._comparison = queries.comparison
+        self._scope = scope
+        self._tuning = tuning
+        self._announce = announce
+        table = self._comparison.tables.source
+        self._estimated_rows = table.estimated_rows
+        self._row_bytes = max(table.estimated_bytes // max(table.estimated_rows, 1), 16 * len(self._comparison.fields))
+
+    def locate(self) -> Located:
+        expected = self._glimpse() * self._estimated_rows
+        survey = (
+            self._survey(self._estimated_rows) if expected > self._tuning.hot_share * self._estimated_rows else None
+        )
+        if survey:
+            expected = survey.share_differing * self._estimated_rows
+        hot = survey.hot if survey else []
+        rows, sieve = self._scan((), self._first_size(expected, self._estimated_rows), hot, self._estimated_rows)
+        if not min(rows):
+            return Located(rows, (sieve,), max(rows), hot)
+        if sieve.share > self._tuning.saturated_share and not survey:
+            survey = self._survey(max(rows))
+            expected, hot = survey.share_differing * max(rows), survey.hot
+            if hot:
+                rows, sieve = self._scan((), self._first_size(expected, max(rows)), hot, max(rows))
+        return self._narrow(rows, sieve, hot, expected)
+
+    def _narrow(self, rows: Both[int], sieve: Sieve, hot: list[Field], expected: float) -> Located:
+        selection: Selection = (sieve,)
+        scanned = max(rows)
+        while True:
+            # How many keys must differ to hit this many buckets.
+            differing = -sieve.size * math.log(max(1 - sieve.share, 0.5 / sieve.size))
+            if sieve.share > self._tuning.saturated_share:
+                differing = max(differing, expected)
+            differing = min(differing, scanned)
+            needless = (scanned - differing) * sieve.share
+            remaining = round(differing + needless)
+            size = self._size(differing, remaining)
+            saved = needless * math.exp(-differing / size)
+            worthwhile = saved > remaining / 3 and saved * self._row_bytes > self._tuning.worthwhile_bytes
+            if not worthwhile or len(selection) == _MOST_LEVELS:
+                return Located(rows, selection, remaining, hot)
+            counted, sieve = self._scan(selection, size, hot, remaining)
+            selection, scanned = (*selection, sieve), max(counted)
+
+    def _first_size(self, differing: float, rows: int) -> int:
+        return max(self._size(differing, rows), self._tuning.first_buckets) if differing else self._tuning.first_buckets
+
+    def _size(self, differing: float, rows: int) -> int:
+        """Balances the bytes of the sums against those of needless rows. Many buckets also slow the scan."""
+        lightest = math.sqrt(differing * rows * self._row_bytes / _BUCKET.size)
+        wanted = min(lightest, max(6 * differing, 2 * self._tuning.first_buckets))
+        return min(1 << math.ceil(math.log2(max(wanted, 2))), self._tuning.most_buckets)
+
+    def _scan(self, selection: Selection, size: int, hot: list[Field], rows: int) -> tuple[Both[int], Sieve]:
+        self._announce("narrowing" if selection else "scanning", rows)
+        level, fields = len(selection), [field for field in self._comparison.fields if field not in hot]
+
+        def sums(side: Side) -> str:
+            fingerprint = self._queries.fingerprint(side, fields)
+            return self._queries.bucket_sums(side, self._scope + selection, level, size, fingerprint)
+
+        answers = self._ask(sums).map(lambda rows: rows[0])
+        unequal = _unequal_buckets(size, answers.map(lambda answer: answer[1]))
+        return answers.map(lambda answer: answer[0]), Sieve(level, size, unequal)
+
+    def _glimpse(self) -> float:
+        """The share that differs of the first rows by key. It spares a large table a scan too coarse to help."""
+        pairing, limit = self._comparison.pairing, self._tuning.sample_rows
+        indexes = Both.of(pairing.unique_key)
+        if self._estimated_rows < self._tuning.glimpse_from_rows or any(self._comparison.filters):
+            return 0
+        order = Both.of(lambda side: index.columns if (index := indexes[side]) else [])
+        if not order.source or [pairing.counterparts[name] for name in order.source] != order.target:
+            return 0
+        source, target = self._hashes_by_key(lambda side: self._queries.first_rows(side, order[side], limit))
+        shared = source.keys() & target.keys()
+        differing = sum(source[key] != target[key] for key in shared)
+        return differing / len(shared) if differing > 1 else 0
+
+    def _survey(self, rows: int) -> _Survey:
+        self._announce("sampling", 0)
+        one_in = 1 << max(rows // self._tuning.sample_rows, 1).bit_length() - 1
+        chosen = (*self._scope, Sieve(_SAMPLE_LEVEL, one_in, [0]))
+        source, target = self._hashes_by_key(lambda side: self._queries.sample(side, chosen))
+        shared, sampled = source.keys() & target.keys(), len(source.keys() | target.keys()) or 1
+        differing = {
+            field: {key for key in shared if source[key][position] != target[key][position]}
+            for position, field in enumerate(self._comparison.fields)
+        }
+        values = [field for field in differing if field not in self._comparison.key]
+        hot = [field for field in values if len(differing[field]) > self._tuning.hot_share * sampled]
+        elsewhere = set().union(
+            source.keys() ^ target.keys(), *(differing[field] for field in values if field not in hot)
+        )
+        return _Survey(hot, len(elsewhere) / sampled)
+
+    def _hashes_by_key(self, statement: Callable[[Side], str]) -> Both[dict[int, list[int]]]:
+        return self._ask(statement).map(lambda rows: {row[0]: row[1] for row in rows})
+
+    def _ask(self, statement: Callable[[Side], str]) -> Both[Rows]:
+        return self._link.each(lambda side: self._link.sessions[side].query(statement(side))[0])
+
+
+def _unequal_buckets(size: int, packed: Both[bytes]) -> Sequence[int]:
+    if packed.source == packed.target:
+        return []
+    sums = packed.map(lambda _: array("q", bytes(8 * size)))
+    for side in Side:
+        by_bucket = sums[side]
+        for bucket, total in _BUCKET.iter_unpack(packed[side]):
+            by_bucket[bucket] = total
+    return array("i", (bucket for bucket, (one, other) in enumerate(zip(*sums, strict=True)) if one != other))

@@ -1,0 +1,121 @@
+"""The SQL that the row diff sends to Postgres."""
+
+from __future__ import annotations
+
+import base64
+import secrets
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from ..model import Both, Side
+from ..postgres.catalog import Server
+from ..sqltext import quote_name
+from .comparison import Comparison, Field
+from .fingerprint import Hasher
+
+ROUTES = 4096
+FIRST_ROUTE = 1000  # so that every route prints as four digits
+
+
+@dataclass(frozen=True)
+class Sieve:
+    """Lets through the keys that fall in some of `size` buckets. Each level deals the keys out afresh."""
+
+    level: int
+    size: int
+    buckets: Collection[int]
+
+    @property
+    def share(self) -> float:
+        return len(self.buckets) / self.size
+
+    def bitmap(self) -> str:
+        bits = bytearray((self.size + 7) // 8)
+        for bucket in self.buckets:
+            bits[bucket >> 3] |= 1 << (bucket & 7)
+        return base64.b64encode(bits).decode()
+
+
+Selection = tuple[Sieve, ...]
+
+
+class Queries:
+    def __init__(self, comparison: Comparison, servers: Both[Server], digest_key: str) -> None:
+        self.comparison = comparison
+        transcode = servers.source.encoding != servers.target.encoding
+        # Postgres' own hashes depend on the processor's byte order.
+        portable = servers.source.hash_probe != servers.target.hash_probe
+        sha256 = portable or comparison.entry.fingerprint == "sha256"
+        self._fresh = Hasher(secrets.token_bytes(32), sha256, transcode)
+        self._digests = Hasher(bytes.fromhex(digest_key), sha256, transcode).for_purpose("digest")
+        self._buckets = Hasher(bytes.fromhex(digest_key), portable, transcode)
+
+    def bucket_sums(self, side: Side, selection: Selection, level: int, size: int, fingerprint: str) -> str:
+        """The number of rows, and for each bucket that holds any its number and the sum of its fingerprints."""
+        return f"""
+            SELECT coalesce(sum(n), 0)::int8,
+                   coalesce(string_agg(int4send(bucket::int4) || int8send((total % {2**63})::int8), ''), '')
+            FROM (SELECT {self._bucket(side, level, size)} AS bucket, count(*) AS n, sum({fingerprint}) AS total
+                  {self._rows(side, self._passes(side, selection))} GROUP BY 1) buckets"""
+
+    def fingerprint(self, side: Side, fields: Sequence[Field]) -> str:
+        return self._fresh.of_row(fields, side)
+
+    def first_rows(self, side: Side, order: Sequence[str], limit: int) -> str:
+        table = self.comparison.tables[side].name.table
+        by_index = ", ".join(quote_name(table, column) for column in order)
+        return f"{self._sample(side, [self.comparison.fields], [])} ORDER BY {by_index} LIMIT {limit}"
+
+    def sample(self, side: Side, selection: Selection) -> str:
+        """Each selected row's key hash, and a short hash of each of its columns."""
+        return self._sample(side, [[field] for field in self.comparison.fields], self._passes(side, selection))
+
+    def distinct_keys(self, side: Side, selection: Selection) -> str:
+        forms = (field.forms[side] for field in self.comparison.key)
+        key = ", ".join(f'({form.value}) COLLATE "C"' if form.carrier == "text" else form.value for form in forms)
+        return f"SELECT count(*) FROM (SELECT DISTINCT {key} {self._rows(side, self._passes(side, selection))}) keys"
+
+    def fetch(self, side: Side, fields: Sequence[Field], selection: Selection, unless: Selection | None) -> str:
+        """Each row's route, xmin and digest, then the fields. A key has the same route on both sides."""
+        table = self.comparison.tables[side]
+        columns = [
+            f"{self._bucket(side, 0, ROUTES)} + {FIRST_ROUTE}",
+            f"{quote_name(table.name.table)}.xmin" if table.has_xmin else "NULL",
+            self._digests.of_row(self.comparison.fields, side),
+            *(field.forms[side].text for field in fields),
+        ]
+        conditions = self._passes(side, selection)
+        if unless:
+            conditions.append(f"NOT ({' AND '.join(self._passes(side, unless))})")
+        return f"SELECT {', '.join(columns)} {self._rows(side, conditions)}"
+
+    def _sample(self, side: Side, groups: Sequence[Sequence[Field]], conditions: list[str]) -> str:
+        hashes = ", ".join(f"({self._fresh.of_row(group, side)} & 32767)::int2" for group in groups)
+        key = self._fresh.of_key(self.comparison.key, side)
+        return f"SELECT {key}, ARRAY[{hashes}] {self._rows(side, conditions)}"
+
+    def _bucket(self, side: Side, level: int, size: int) -> str:
+        return f"({self._buckets.for_purpose(f'level {level}').of_key(self.comparison.key, side)} & {size - 1})"
+
+    def _passes(self, side: Side, selection: Selection) -> list[str]:
+        return [
+            f"get_bit(decode('{sieve.bitmap()}', 'base64'), {self._bucket(side, sieve.level, sieve.size)}) = 1"
+            if sieve.buckets
+            else "false"
+            for sieve in selection
+            if sieve.share < 1
+        ] or ["true"]
+
+    def _rows(self, side: Side, conditions: list[str]) -> str:
+        table, own_filter = self.comparison.tables[side], self.comparison.filters[side]
+        relations = [quote_name(*table.name)]
+        if own_filter and side is Side.TARGET and (aliases := self._source_names_on_target()):
+            relations.append(f'LATERAL (SELECT {aliases}) "source names"')
+        where = " AND ".join([own_filter or "true", *conditions])
+        return f"FROM {', '.join(relations)} WHERE {where}"
+
+    def _source_names_on_target(self) -> str:
+        """Filters use the source's column names. Where the target has that name too, Postgres calls it ambiguous."""
+        table = self.comparison.tables.target.name.table
+        renamed = {name: mapped for name, mapped in self.comparison.pairing.counterparts.items() if name != mapped}
+        return ", ".join(f"{quote_name(table, mapped)} AS {quote_name(name)}" for name, mapped in renamed.items())

@@ -1,0 +1,126 @@
+"""Writes a table's findings as Parquet, a file for each batch, and keeps their counts and a sample for the reports."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from ..findings import MASK, Cell, Finding, Sample
+from ..model import FORMAT_VERSION, Both, Pair, Severity, Side, Status, Tally
+from ..sqltext import quote_text
+from ..store import Store
+from .comparison import Comparison
+from .workbench import Workbench
+
+SAMPLE_SIZE = 200  # for each status
+_SHOWN_CHARACTERS = 300
+
+
+class Recorder:
+    def __init__(self, bench: Workbench, comparison: Comparison, pair: Pair, store: Store, prefix: str) -> None:
+        self._bench = bench
+        self._comparison = comparison
+        self._store = store
+        self._prefix = prefix
+        about = {**pair.model_dump(), "key_columns": [field.name for field in comparison.key]}
+        self._metadata = f"{{format_version: '{FORMAT_VERSION}', pgreconcile: {quote_text(json.dumps(about))}}}"
+        self._counts: Counter[tuple[Status, Severity]] = Counter()
+        self._sample: dict[Status, list[Finding]] = {}
+        self.files: list[str] = []
+        self.mismatches_by_column: Counter[str] = Counter()
+        self.rows_found: Counter[Side] = Counter()
+        self.source_keys_found = 0
+
+    def record(self, query: str, scratch: Path) -> None:
+        file = scratch / "findings.parquet"
+        [(written,)] = self._bench.run(f"""
+            COPY ({query}) TO {quote_text(str(file))}
+            (FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE 30720, KV_METADATA {self._metadata});
+            """)
+        if not written:
+            return
+        findings = f"read_parquet({quote_text(str(file))}, hive_partitioning = false)"
+        gravest = self._count(findings)
+        for status, severity in gravest.items():
+            self._extend_sample(findings, status, severity)
+        self.files.append(f"{self._prefix}.{len(self.files)}.parquet")
+        self._store.upload(file, self.files[-1])
+
+    def tallies(self) -> list[Tally]:
+        return [Tally(status=status, severity=severity, count=n) for (status, severity), n in self._counts.items()]
+
+    def write_sample(self) -> list[str]:
+        if not self._sample:
+            return []
+        sample = Sample(findings=[finding for findings in self._sample.values() for finding in findings])
+        self._store.write(f"{self._prefix}.sample.json", sample.model_dump_json())
+        return [f"{self._prefix}.sample.json"]
+
+    def _count(self, findings: str) -> dict[Status, Severity]:
+        """Returns the gravest severity for each status that occurs."""
+        gravest: dict[Status, Severity] = {}
+        for status, severity, count, source_keys, *rows in self._bench.run(f"""
+            SELECT status, severity, count(*), count_if(source_rows > 0), sum(source_rows), sum(target_rows)
+            FROM {findings} GROUP BY status, severity ORDER BY {_SEVERITY_RANK}"""):
+            self._counts[Status(status), Severity(severity)] += count
+            self.source_keys_found += source_keys
+            self.rows_found.update(dict(zip(Side, rows, strict=True)))
+            gravest[Status(status)] = Severity(severity)
+        if Status.VALUE_MISMATCH in gravest:
+            cells = f"SELECT unnest(cells) AS cell FROM {findings} WHERE status = '{Status.VALUE_MISMATCH}'"
+            by_column = f"SELECT cell.column, count(*) FROM ({cells}) WHERE cell.status = '{Status.VALUE_MISMATCH}'"
+            self.mismatches_by_column.update(dict(self._bench.run(f"{by_column} GROUP BY ALL")))
+        return gravest
+
+    def _extend_sample(self, findings: str, status: Status, gravest: Severity) -> None:
+        kept = self._sample.setdefault(status, [])
+        if len(kept) == SAMPLE_SIZE and kept[-1].severity.rank >= gravest.rank:
+            return
+        rows = self._bench.run(f"""
+            SELECT key, severity, source_rows, target_rows, cells FROM {findings} WHERE status = '{status}'
+            ORDER BY {_SEVERITY_RANK} DESC, TRY_CAST(key[1] AS DOUBLE), key[1], key[2] LIMIT {SAMPLE_SIZE}""")
+        kept += [self._for_display(status, *row) for row in rows]
+        kept.sort(key=lambda finding: -finding.severity.rank)
+        del kept[SAMPLE_SIZE:]
+
+    def _for_display(
+        self,
+        status: Status,
+        key: list[str | None],
+        severity: str,
+        source: int,
+        target: int,
+        cells: list[dict[str, Any]],
+    ) -> Finding:
+        masks = (field.settings.mask for field in self._comparison.key)
+        return Finding(
+            key=[MASK if masked else _excerpt(value, 0) for value, masked in zip(key, masks, strict=True)],
+            status=status,
+            severity=Severity(severity),
+            rows=Both(source, target),
+            cells=[
+                Cell(column=cell["column"], status=cell["status"], masked=cell["masked"], values=_excerpts(cell))
+                for cell in cells
+            ],
+        )
+
+
+_SEVERITY_RANK = f"list_position({[str(severity) for severity in Severity]}, severity)"
+
+
+def _excerpts(cell: dict[str, Any]) -> Both[str | None]:
+    """Long values are cut to the place where they begin to differ."""
+    values: Both[str | None] = Both(cell["source"], cell["target"])
+    agree_up_to = len(os.path.commonprefix([value or "" for value in values]))  # noqa: RUF071 - these are not paths
+    start = agree_up_to - _SHOWN_CHARACTERS // 4 if agree_up_to > _SHOWN_CHARACTERS // 2 else 0
+    return values.map(lambda value: _excerpt(value, start))
+
+
+def _excerpt(value: str | None, start: int) -> str | None:
+    if value is None or (not start and len(value) <= _SHOWN_CHARACTERS):
+        return value
+    end = start + _SHOWN_CHARACTERS
+    return f"{'…' if start else ''}{value[start:end]}{'…' if end < len(value) else ''}"

@@ -1,0 +1,1 @@
+"""The schema diff. Start reading at `compare`."""

@@ -1,0 +1,54 @@
+"""Drift in the views, functions and extensions that a whole-schema pattern covers."""
+
+from __future__ import annotations
+
+from ..config import TableEntry
+from ..model import Both, Drift, Side, TableName
+from ..names import TableReference
+from ..postgres.catalog import Catalog
+from .definitions import SchemaObject, read_objects
+from .spelling import Spelling
+
+
+def objects_in_scope(entry: TableEntry, side: Side, catalog: Catalog) -> list[SchemaObject]:
+    schema = entry.reference(side).schema
+    wanted = schema.matches if schema else catalog.server.search_path.__contains__
+    excluded = [TableReference.parse(typed) for typed in entry.exclude_tables]
+    return [
+        found
+        for found in read_objects(catalog, wanted, all_extensions=bool(schema and schema.text == "*"))
+        if found.kind != "view" or not any(name.matches(TableName(found.schema, found.name)) for name in excluded)
+    ]
+
+
+def object_drift(target: str, objects: Both[list[SchemaObject]], spelling: Spelling) -> list[Drift]:
+    def drift(found: SchemaObject, detail: str) -> Drift:
+        table = str(TableName(found.schema, found.name)) if found.kind == "view" else None
+        return Drift(target=target, kind=found.kind, table=table, detail=detail if table else f"{found} {detail}")
+
+    spare: dict[tuple[str, str], list[SchemaObject]] = {}
+    for found in objects.target:
+        spare.setdefault(_short_name(found), []).append(found)
+
+    result = []
+    for found in objects.source:
+        candidates = spare.get(_short_name(found), [])
+        twin = next((other for other in candidates if _same_name(found, other, spelling)), None)
+        if twin is None:
+            result.append(drift(found, "exists only on the source"))
+            continue
+        candidates.remove(twin)
+        # Each major version of Postgres ships its own versions of its extensions.
+        comparable = found.kind != "extension" or len(set(spelling.versions)) == 1
+        if comparable and not spelling.same(found.definition, twin.definition):
+            result.append(drift(found, "is defined differently on the target"))
+    return result + [drift(found, "exists only on the target") for left in spare.values() for found in left]
+
+
+def _short_name(found: SchemaObject) -> tuple[str, str]:
+    return found.kind, found.name.partition("(")[0]
+
+
+def _same_name(source: SchemaObject, target: SchemaObject, spelling: Spelling) -> bool:
+    same_schema = source.schema == target.schema or (source.schema, target.schema) in spelling.renames
+    return same_schema and spelling.same(source.name, target.name)

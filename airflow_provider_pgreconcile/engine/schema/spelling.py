@@ -1,0 +1,164 @@
+"""Compares definitions as Postgres prints them, seeing through renamed tables and each version's way of spelling."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from ..sqltext import tokens, unquote_name
+
+# A token, or what stands between a pair of brackets.
+Node = str | list["Node"]
+
+# Postgres 14 began to print these in SQL's own syntax, as in POSITION(a IN b). Before, they were plain calls.
+_FUNCTION_OF = {word: word.lower() for word in ("SUBSTRING", "OVERLAY", "POSITION", "NORMALIZE")} | {
+    "EXTRACT": "date_part"
+}
+_TRIMS = {"BOTH": "btrim", "LEADING": "ltrim", "TRAILING": "rtrim"}
+_FUNCTIONS = {*_FUNCTION_OF.values(), *_TRIMS.values(), "is_normalized", "overlaps", "timezone"}
+_ARGUMENT_WORDS = {"FROM", "FOR", "PLACING", "IN", "SIMILAR", "ESCAPE", ","}
+# Only the plain calls show these casts on their arguments.
+_IMPLICIT_CASTS = (["::", "text"], ["::", "timestamp", "with", "time", "zone"])
+_FIRST_VERSION_WITH_BARE_COLUMNS = 16
+
+
+@dataclass(frozen=True)
+class Spelling:
+    renames: Collection[tuple[str, str]]  # a name on the source, and the name it has on the target
+    versions: tuple[int, int]
+
+    def same(self, source: str, target: str) -> bool:
+        if source == target:
+            return True
+        one, other = _words(source), _words(target)
+        # From Postgres 16 on, a view over a single table does not put that table's name before its columns.
+        bare = [version >= _FIRST_VERSION_WITH_BARE_COLUMNS for version in self.versions]
+        i = j = 0
+        while i < len(one) and j < len(other):
+            qualified = [one[i + 1 : i + 2] == (".",), other[j + 1 : j + 2] == (".",)]
+            if bare[0] != bare[1] and qualified == bare[::-1]:
+                i, j = i + 2 * qualified[0], j + 2 * qualified[1]
+            elif one[i] == other[j] or (unquote_name(one[i]), unquote_name(other[j])) in self.renames:
+                i, j = i + 1, j + 1
+            else:
+                return False
+        return (i, j) == (len(one), len(other))
+
+
+@lru_cache(maxsize=1024)
+def _words(definition: str) -> tuple[str, ...]:
+    words = [word.strip('"') if word.strip('"') in _FUNCTIONS else word for word in tokens(definition)]
+    if "EXTRACT" in words or "date_part" in words:
+        # EXTRACT gave a double before Postgres 14 and gives a numeric since, so the casts around it differ.
+        words = _without(_without(words, ["::", "numeric"]), ["::", "double", "precision"])
+    words = _without(words, ["AS", '"?column?"'])
+    # While brackets are weighed, a qualified name is one word, as its bare form is. No SQL text holds a NUL.
+    names_whole = "\0\0".join(words).replace("\0\0.\0\0", "\0.\0").split("\0\0")
+    return tuple("\0".join(_flatten(_respell(_nest(iter(names_whole))))).split("\0"))
+
+
+def _without(words: list[str], unwanted: list[str]) -> list[str]:
+    kept: list[str] = []
+    for word in words:
+        kept.append(word)
+        if kept[-len(unwanted) :] == unwanted:
+            del kept[-len(unwanted) :]
+    return kept
+
+
+def _nest(words: Iterator[str], closing: str | None = None) -> list[Node]:
+    nodes: list[Node] = []
+    for word in words:
+        if word == closing:
+            break
+        nodes += [["[", *_nest(words, "]")]] if word == "[" else [_nest(words, ")") if word == "(" else word]
+    return nodes
+
+
+def _flatten(nodes: list[Node]) -> Iterator[str]:
+    for node in nodes:
+        yield from [node] if isinstance(node, str) else ["(", *_flatten(node), ")"]
+
+
+def _respell(nodes: list[Node]) -> list[Node]:
+    """Rewrites to one spelling, innermost brackets first."""
+    result: list[Node] = []
+    for node in nodes:
+        if isinstance(node, str):
+            result.append(node)
+            continue
+        inside, before = _respell(node), result[-1] if result else None
+        if before == "TRIM":
+            characters, text = _split(inside[1:], {"FROM"})
+            result[-1:] = _call(_TRIMS[str(inside[0])], [text, characters] if characters else [text])
+        elif isinstance(before, str) and (before in _FUNCTION_OF or before in _FUNCTIONS):
+            arguments = _split(inside, _ARGUMENT_WORDS)
+            result[-1:] = _call(
+                _FUNCTION_OF.get(before, before), arguments[::-1] if before == "POSITION" else arguments
+            )
+        elif call := _operator_as_call(inside):
+            result += call
+        else:
+            result += [inside] if _needs_brackets(inside) else inside
+    return _without_array_casts(result)
+
+
+def _operator_as_call(inside: list[Node]) -> list[Node] | None:
+    if "ZONE" in inside and "AT" in inside:
+        instant, *_, zone = _split(inside, {"AT", "TIME", "ZONE"})
+        return _call("timezone", [zone, instant])
+    if len(inside) == 3 and inside[1] == "OVERLAPS":
+        return _call("overlaps", [*_split(list(inside[0]), {","}), *_split(list(inside[2]), {","})])
+    if inside[-1:] == ["NORMALIZED"]:
+        return _call("is_normalized", [part for part in _split(inside, {"IS", "NORMALIZED"}) if part])
+    return None
+
+
+def _needs_brackets(inside: list[Node]) -> bool:
+    """Versions differ in whether they put brackets around a lone value or call, where they mean nothing."""
+    lone_call = len(inside) == 2 and isinstance(inside[0], str) and inside[0] in {*_FUNCTIONS, "ARRAY"}
+    return inside[:1] == ["["] or not (len(inside) == 1 or lone_call)
+
+
+def _without_array_casts(nodes: list[Node]) -> list[Node]:
+    """`varchar IN ('a')` prints with a cast on the array but, once dumped and restored, with one on each element."""
+    for position, node in enumerate(nodes):
+        if node == "ARRAY" and nodes[position + 2 : position + 5] == ["::", "text", ["["]]:
+            elements = _split(list(nodes[position + 1])[1:], {","})
+            cast = _joined([[element if len(element) > 1 else element[0], "::", "text"] for element in elements])
+            return [*nodes[: position + 1], ["[", *cast], *_without_array_casts(nodes[position + 5 :])]
+    return nodes
+
+
+def _split(nodes: list[Node], separators: Collection[str]) -> list[list[Node]]:
+    parts: list[list[Node]] = [[]]
+    for node in nodes:
+        if isinstance(node, str) and node in separators:
+            parts.append([])
+        else:
+            parts[-1].append(node)
+    return parts
+
+
+def _joined(parts: list[list[Node]]) -> list[Node]:
+    return [node for part in parts for node in (",", *part)][1:]
+
+
+def _call(function: str, arguments: list[list[Node]]) -> list[Node]:
+    plain = [_plain_argument(argument) for argument in arguments]
+    # One spelling has a keyword, such as year or NFC, where the other has a string.
+    keyword = {"date_part": 0, "normalize": 1, "is_normalized": 1}.get(function, len(plain))
+    if keyword < len(plain) and len(plain[keyword]) == 1:
+        plain[keyword] = [str(plain[keyword][0]).strip("'").lower()]
+    return [function, _joined([[argument] for argument in plain])]
+
+
+def _plain_argument(argument: list[Node]) -> list[Node]:
+    if len(argument) == 1 and isinstance(argument[0], list):
+        return _plain_argument(argument[0])
+    for cast in _IMPLICIT_CASTS:
+        value = argument[: -len(cast)]
+        if argument[-len(cast) :] == cast and (len(value) == 1 or not _needs_brackets(value)):
+            return _plain_argument(value)
+    return argument

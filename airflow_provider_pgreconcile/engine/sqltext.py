@@ -1,0 +1,74 @@
+"""SQL as text. Every name and value enters a query through `quote_name` or `quote_text`."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+_TOKEN = re.compile(
+    r"""
+      --[^\n\r]* | /\*.*?\*/ | \s+                      # comments and blanks
+    | [eE]'(?:[^'\\]|\\.|'')*' | '(?:[^']|'')*'         # strings
+    | (\$(?:[^\W\d]\w*)?\$).*?\1                        # dollar-quoted strings
+    | "(?:[^"]|"")*"                                    # quoted names
+    | :: | :'\w+'                                       # casts and vars
+    | \d+(?:\.\d+)? | (?:\w|[^\x00-\x7f])(?:[\w$]|[^\x00-\x7f])*
+    | /\* | .
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def quote_name(*parts: str) -> str:
+    return ".".join('"{}"'.format(part.replace('"', '""')) for part in parts)
+
+
+def quote_text(text: str) -> str:
+    """A literal for DuckDB, and for Postgres under `standard_conforming_strings`, which every session sets."""
+    return "'{}'".format(text.replace("'", "''"))
+
+
+def unquote_name(token: str) -> str:
+    return token[1:-1].replace('""', '"') if token.startswith('"') else token
+
+
+def _pieces(sql: str) -> Iterator[str]:
+    """Tokens, with a blank in place of each comment."""
+    return (" " if match[0].startswith("--") or _is_comment(match[0]) else match[0] for match in _TOKEN.finditer(sql))
+
+
+def _is_comment(token: str) -> bool:
+    return token.startswith("/*") and token != "/*"
+
+
+def tokens(sql: str) -> list[str]:
+    return [piece for piece in _pieces(sql) if not piece.isspace()]
+
+
+def var_names(condition: str) -> list[str]:
+    return [token[2:-1] for token in tokens(condition) if token.startswith(":'")]
+
+
+def fill_vars(condition: str, values: Mapping[str, str]) -> str:
+    # The blank keeps a value from fusing with what stands before it: after an E, backslashes would be escapes.
+    pieces = _pieces(condition)
+    return "".join(f" {quote_text(values[piece[2:-1]])}" if piece.startswith(":'") else piece for piece in pieces)
+
+
+def check_condition(condition: str) -> str:
+    """Refuses text that would reach beyond the brackets that a condition is put in."""
+    found = tokens(condition)
+    if not found:
+        raise ValueError("is empty. Write a SQL condition, or remove the key.")
+    if found[0].lower() == "where":
+        raise ValueError("starts with WHERE. Give only the condition.")
+    if ";" in found:
+        raise ValueError("holds a semicolon. Give one SQL condition, without it.")
+    if {"'", '"', "/*"} & set(found):
+        raise ValueError("has a quote or comment that is never closed.")
+    depth = 0
+    for token in found:
+        depth += (token == "(") - (token == ")")
+        if depth < 0:
+            break
+    if depth:
+        raise ValueError("has unbalanced brackets.")
+    return condition

@@ -1,0 +1,116 @@
+"""An audit's files under `output_dir`, on a disk or in an object store. docs/output.md describes them."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timezone
+from functools import cached_property
+from pathlib import Path
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from .errors import AuditError
+from .model import Run
+
+
+def new_run(name: str, started_at: datetime | None = None) -> Run:
+    started_at = (started_at or datetime.now(timezone.utc)).astimezone(timezone.utc)
+    return Run(name=name, id=f"{started_at:%Y%m%dT%H%M%S.%f}Z-{secrets.token_hex(2)}", started_at=started_at)
+
+
+def safe_name(name: str) -> str:
+    """A file name that cannot leave its folder, and that no other name shares."""
+    if re.fullmatch(r"\w[\w.-]{0,79}", name, re.ASCII):
+        return name
+    readable = re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII).strip("._-")[:60]
+    return f"{readable or 'x'}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+class Store:
+    """The folder of one named audit. Paths are relative to it, so it can be moved or mounted elsewhere."""
+
+    def __init__(self, filesystem: fsspec.AbstractFileSystem, output_dir: str, name: str) -> None:
+        self._filesystem = filesystem
+        self._local = isinstance(filesystem, LocalFileSystem)
+        self._root = f"{output_dir.rstrip('/')}/{safe_name(name)}"
+
+    @staticmethod
+    def at(output_dir: str, name: str) -> Store:
+        try:
+            filesystem, path = fsspec.url_to_fs(output_dir)
+        except (ImportError, ValueError) as error:
+            raise AuditError(f"Cannot use output_dir: {error}. Install the fsspec package for that store.") from None
+        return Store(filesystem, path, name)
+
+    def location(self, path: str = "") -> str:
+        full = self._full(path)
+        return full if self._local else str(self._filesystem.unstrip_protocol(full))
+
+    def read(self, path: str) -> bytes:
+        with self._errors_explained("read", path):
+            return bytes(self._filesystem.cat_file(self._full(path)))
+
+    def write(self, path: str, content: str) -> None:
+        with self._writing(path) as destination:
+            self._filesystem.pipe_file(destination, content.encode())
+
+    def upload(self, file: Path, path: str) -> None:
+        with self._writing(path) as destination:
+            self._filesystem.put_file(str(file), destination)
+
+    def names_in(self, folder: str) -> list[str]:
+        with self._errors_explained("list", folder):
+            try:
+                self._filesystem.invalidate_cache()
+                return sorted(Path(path).name for path in self._filesystem.ls(self._full(folder), detail=False))
+            except FileNotFoundError:
+                return []
+
+    @cached_property
+    def digest_key(self) -> str:
+        """The secret behind row digests. It lies outside the runs, so a run can be shared without it.
+
+        Object stores cannot create a file exclusively. Two first runs each write a key, and later ones take the older.
+        """
+        if existing := [name for name in self.names_in("keys") if name.endswith(".key")]:
+            return self.read(f"keys/{existing[0]}").decode()
+        key = secrets.token_hex(32)
+        self.write(f"keys/{new_run('').id}.key", key)
+        return key
+
+    def _full(self, path: str) -> str:
+        return f"{self._root}/{path}".rstrip("/")
+
+    @contextmanager
+    def _writing(self, path: str) -> Iterator[str]:
+        """A file appears whole or not at all. Object stores see to that themselves."""
+        full = self._full(path)
+        with self._errors_explained("write", path):
+            if self._local:
+                Path(self._root).mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._filesystem.makedirs(full.rpartition("/")[0], exist_ok=True)
+            if not self._local:
+                yield full
+                return
+            partial = Path(f"{full}.{secrets.token_hex(4)}.partial")
+            try:
+                yield str(partial)
+                partial.replace(full)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    @contextmanager
+    def _errors_explained(self, action: str, path: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # each object store's client has exceptions of its own
+            cause = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
+            raise AuditError(
+                f"Cannot {action} {self.location(path)}: {cause}. "
+                "Set output_dir to a place that every part of the audit can read and write."
+            ) from None
