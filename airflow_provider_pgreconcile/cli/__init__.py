@@ -1,0 +1,90 @@
+"""The `pgreconcile` command. Each subcommand imports what it needs, so that `--help` answers at once."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from .. import __version__
+from ..engine.errors import AuditError
+
+EXIT_CODES = {"pass": 0, "warn": 0, "fail": 1, "error": 2}
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        return int(import_module(f"{__name__}.{options.command}").execute(options))
+    except AuditError as error:
+        print_error(str(error))
+        return EXIT_CODES["error"]
+    except KeyboardInterrupt:
+        print_error("Interrupted.")
+        return _INTERRUPTED
+
+
+def print_error(message: str) -> None:
+    from ..reports.report import visible
+
+    for line in message.splitlines():
+        print(f"Error: {visible(line)}", file=sys.stderr)
+
+
+def print_output(text: str) -> None:
+    """Neither a terminal's narrow encoding nor a closed pipe may cost the exit code."""
+    try:
+        print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="pgreconcile",
+        description="Check that two Postgres databases agree.",
+        epilog="Exit codes: 0 pass or warn, 1 fail, 2 something could not be checked.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    init = commands.add_parser("init", help="write a starter config")
+    init.add_argument(
+        "--output", type=Path, default=Path("pgreconcile_config.yaml"), metavar="PATH", help="default: %(default)s"
+    )
+
+    validate = commands.add_parser("validate", help="check a config")
+    _add_config(validate, required=True)
+    validate.add_argument("--connect", action="store_true", help="also check tables, columns, keys, filters and rights")
+
+    run = commands.add_parser("run", help="compare the databases")
+    _add_config(run, required=False)
+    run.add_argument(
+        "--table", action="extend", nargs="+", default=[], metavar="NAME", help="only this table; may be repeated"
+    )
+    run.add_argument("--html-output", type=Path, metavar="PATH", help="also write the HTML report here")
+    run.add_argument("--json-output", type=Path, metavar="PATH", help="also write the summary here")
+    run.add_argument("--quiet", action="store_true", help="print nothing but errors")
+    direct = run.add_argument_group("without a config, and with no grace for missing rows")
+    direct.add_argument("--source", metavar="URL", help="postgresql://user@host:5432/dbname")
+    direct.add_argument("--target", action="append", default=[], metavar="URL", help="likewise")
+    direct.add_argument(
+        "--key", action="append", default=[], metavar="COLUMN", help="may be repeated; default: detected"
+    )
+    return parser
+
+
+def _add_config(command: argparse.ArgumentParser, required: bool) -> None:
+    command.add_argument("--config", type=Path, required=required, metavar="PATH", help="a YAML file")
+    command.add_argument(
+        "--var", type=_var, action="append", default=[], metavar="NAME=VALUE", help="a value for filters"
+    )
+
+
+def _var(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name.strip() and equals):
+        raise argparse.ArgumentTypeError("write it as NAME=VALUE")
+    return name.strip(), value

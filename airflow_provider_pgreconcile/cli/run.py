@@ -1,0 +1,97 @@
+import hashlib
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from ..connections import direct_connectors, without_password
+from ..engine.audit import Audit
+from ..engine.config import FullConfig, load_config
+from ..engine.errors import AuditError, ConfigError
+from ..engine.model import AuditResult, Side, Verdict
+from ..engine.progress import Estimate, Progress
+from ..engine.store import Store, new_run
+from ..reports.html import render_html
+from ..reports.report import Report, visible
+from ..reports.summary import render_summary
+from ..reports.terminal import render_terminal
+from ..runner import publish, run_audit
+from . import EXIT_CODES, print_error, print_output
+
+
+def execute(options: Namespace) -> int:
+    try:
+        report = _audit(options)
+    except AuditError as error:
+        report = Report(AuditResult(run=new_run(options.config.stem if options.config else "direct")).with_error(error))
+
+    result = report.result
+    errors = [reason.text for reason in result.reasons if reason.verdict is Verdict.ERROR]
+    if options.quiet:
+        errors += [f"{table.rows.pair}: {table.error}" for table in result.tables if table.error]
+    print_error("\n".join(errors))
+    if not options.quiet:
+        print_output(render_terminal(report))
+    _write_copies(report, options)
+    return EXIT_CODES[result.verdict]
+
+
+def _audit(options: Namespace) -> Report:
+    config = _config_from_file(options) if options.config else _config_from_options(options)
+    store = Store.at(config.output_dir, config.name)
+    with (
+        Audit(config.without_databases(), direct_connectors(config), store) as audit,
+        _progress_bar(audit.progress) if sys.stderr.isatty() and not options.quiet else nullcontext(),
+    ):
+        result = run_audit(audit, new_run(config.name), only=options.table if options.config else ())
+    return publish(result, store)
+
+
+def _config_from_file(options: Namespace) -> FullConfig:
+    if options.source or options.key or set(options.target) - {"target"}:
+        raise ConfigError("--source, --target and --key are for a run without --config. Set them in the config.")
+    return load_config(options.config, {"vars": dict(options.var)})
+
+
+def _config_from_options(options: Namespace) -> FullConfig:
+    if not (options.source and len(options.target) == 1 and options.table):
+        raise ConfigError("Give --config, or else --source, one --target and --table.")
+    urls = {Side.SOURCE: options.source, Side.TARGET: options.target[0]}
+    # Each pair of databases gets a history of its own.
+    databases = hashlib.sha256(repr([without_password(*item) for item in urls.items()]).encode()).hexdigest()
+    key = {"key_columns": options.key} if options.key else {}
+    settings = {
+        "name": f"direct-{databases[:8]}",
+        "missing_grace": 0,
+        "databases": {str(side): {"url": url} for side, url in urls.items()},
+        "tables": [{"source_table": name, **key} for name in options.table],
+    }
+    return load_config(settings)
+
+
+def _write_copies(report: Report, options: Namespace) -> None:
+    """The run's own folder has these files too, so a copy that cannot be written leaves the verdict as it is."""
+    for path, render in ((options.html_output, render_html), (options.json_output, render_summary)):
+        if path:
+            try:
+                path.write_text(render(report), encoding="utf-8")
+            except OSError as error:
+                print_error(f"Cannot write {path}: {error.strerror}. Choose a folder that exists and is writable.")
+
+
+@contextmanager
+def _progress_bar(progress: Progress) -> Iterator[None]:
+    from rich.console import Console
+    from rich.progress import BarColumn, TextColumn
+    from rich.progress import Progress as Bar
+
+    text = TextColumn("{task.description}", markup=False)
+    with Bar(BarColumn(20), text, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
+        task = bar.add_task("Reading the catalogs", total=1)
+
+        def show(estimate: Estimate) -> None:
+            if estimate.tables:
+                bar.update(task, completed=estimate.share_done, description=visible(str(estimate)), refresh=True)
+
+        with progress.watched(show, every_seconds=0.2):
+            yield

@@ -1,0 +1,36 @@
+from argparse import Namespace
+
+from ..engine.config import FullConfig, load_config
+from ..engine.errors import AuditError
+from ..reports.report import describe_key, visible
+from . import print_output
+
+
+def execute(options: Namespace) -> int:
+    config = load_config(options.config, {"vars": dict(options.var)})
+    if options.connect:
+        _check_databases(config)
+    entries = len(config.tables)
+    print_output(f"Config is valid: {options.config} ({entries} {'entry' if entries == 1 else 'entries'} in tables)")
+    return 0
+
+
+def _check_databases(config: FullConfig) -> None:
+    from ..connections import direct_connectors
+    from ..engine.audit import Audit
+    from ..engine.store import Store, new_run
+
+    store = Store.at(config.output_dir, config.name)
+    with Audit(config.without_databases(), direct_connectors(config), store) as audit:
+        plan = audit.plan(new_run(config.name))
+        rehearsals = [audit.rehearse(unit) for unit in plan.units]
+    problems = [plan.failure.message] if plan.failure else []
+    problems += [f"{one.pair}: {one.failure.message}" for one in (*plan.unresolved, *rehearsals) if one.failure]
+    for one in rehearsals:
+        if one.method:
+            print_output(visible(f"{one.pair}: {len(one.method.columns)} column(s), key {describe_key(one.method)}"))
+    for drift in plan.drift.values():
+        for missing in (item for item in drift if item.breaking):
+            print_output(visible(f"{missing.table}: {missing.detail}. A run would fail."))
+    if problems:
+        raise AuditError("\n".join(problems))

@@ -1,0 +1,40 @@
+"""The report as one page that needs nothing else."""
+
+from functools import cache
+
+import jinja2
+
+from .. import __version__
+from ..engine.model import Status
+from .report import Report, describe_drift, describe_key, visible
+
+_MOST_FINDINGS = 4000  # on a page, shared among the tables that have any
+
+
+@cache
+def load_template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": "{:,}".format,
+        "visible": visible,
+        "describe_key": describe_key,
+        "describe_drift": describe_drift,
+    }
+    return environment.get_template("report.html")
+
+
+def render_html(report: Report) -> str:
+    return load_template().render(
+        report=report,
+        result=report.result,
+        tables=sorted(report.result.tables, key=lambda table: -table.verdict.rank),
+        findings_per_table=max(_MOST_FINDINGS // max(len(report.samples), 1), 1),
+        Status=Status,
+        version=__version__,
+    )

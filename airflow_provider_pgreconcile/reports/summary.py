@@ -1,0 +1,42 @@
+"""`summary.json`, for scripts. It holds counts and no row values."""
+
+import json
+from typing import Any
+
+from ..engine.model import Status, TableResult, Verdict
+from .report import Report
+
+
+def render_summary(report: Report) -> str:
+    result = report.result
+    drift = [*result.drift, *(item for table in result.tables for item in table.drift)]
+    summary = {
+        "format_version": result.format_version,
+        "name": result.run.name,
+        "run_id": result.run.id,
+        "started_at": result.run.started_at.isoformat(),
+        "verdict": result.verdict,
+        "error": "\n".join(reason.text for reason in result.reasons if reason.verdict is Verdict.ERROR) or None,
+        "targets": [
+            {"name": name, "status": "offline" if name in result.unreachable else "online"} for name in result.targets
+        ],
+        "schema": [item.model_dump() for item in drift],
+        "tables": [_table(table) for table in result.tables],
+        "aggregates": [],
+    }
+    return json.dumps(summary, indent=2, ensure_ascii=False) + "\n"
+
+
+def _table(table: TableResult) -> dict[str, Any]:
+    rows, method = table.rows, table.rows.method
+    return {
+        **rows.pair.model_dump(exclude={"repeat"}),
+        "verdict": table.verdict,
+        "error": table.error,
+        "counts": {"source_rows": rows.rows.source, "target_rows": rows.rows.target}
+        | {str(status): rows.count(status) for status in Status},
+        "key": {"columns": method.key, "origin": method.key_origin} if method else None,
+        "reasons": [reason.text for reason in table.reasons],
+        "hints": table.hints,
+        "findings": [path.partition("/")[2] for path in rows.findings_files],
+    }
