@@ -1,0 +1,14 @@
+"""Operators import the engine only when they run, so that parsing a DAG stays quick."""
+
+from .diff import PgSchemaDiffOperator, PgTableDiffOperator
+from .plan import PgReconcilePlanOperator
+from .reconcile import PgReconcileOperator
+from .report import PgReconcileReportOperator
+
+__all__ = [
+    "PgReconcileOperator",
+    "PgReconcilePlanOperator",
+    "PgReconcileReportOperator",
+    "PgSchemaDiffOperator",
+    "PgTableDiffOperator",
+]

@@ -1,0 +1,173 @@
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from airflow.sdk import BaseOperator, Context
+from airflow.sdk.exceptions import AirflowFailException
+
+from ..engine.errors import ConfigError, ConnectionFailedError
+
+if TYPE_CHECKING:
+    from ..engine.audit import Audit
+    from ..engine.config import ConfigSource, FullConfig
+    from ..engine.model import AuditResult, Failure, Run
+    from ..engine.store import Store
+    from ..reports.report import Report
+
+SUMMARY_KEY = "summary"
+_SECONDS_BETWEEN_LOG_LINES = 15
+# Arguments that are keys of the config too.
+_CONFIG_KEYS = (
+    *("name", "output_dir", "tables", "vars", "fail_on", "strict", "max_missing", "missing_grace", "fingerprint"),
+    *("max_connections", "max_parallel_workers", "statement_timeout", "lock_timeout"),
+)
+
+
+class AuditOperator(BaseOperator):
+    """
+    The arguments that every operator of this provider takes.
+
+    :param config: The path of a YAML config, or its keys as a dict. Not templated, since it may hold passwords.
+    :param source_conn_id: The Postgres connection of the source. Replaces the config's ``databases.source``.
+    :param target_conn_id: Likewise for the target.
+
+    Each other argument replaces the config's key of that name; ``vars`` adds to it.
+    """
+
+    template_fields: Sequence[str] = ("source_conn_id", "target_conn_id", "name", "output_dir", "tables", "vars")
+    ui_color = "#dbe9f6"
+
+    def __init__(
+        self,
+        *,
+        config: ConfigSource | None = None,
+        source_conn_id: str | None = None,
+        target_conn_id: str | None = None,
+        name: str | None = None,
+        output_dir: str | os.PathLike[str] | None = None,
+        tables: Sequence[Mapping[str, Any]] | None = None,
+        vars: Mapping[str, Any] | None = None,
+        fail_on: str | None = None,
+        strict: bool | None = None,
+        max_missing: float | None = None,
+        missing_grace: str | int | timedelta | None = None,
+        fingerprint: str | None = None,
+        max_connections: int | None = None,
+        max_parallel_workers: int | None = None,
+        statement_timeout: str | int | timedelta | None = None,
+        lock_timeout: str | int | timedelta | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.config = config
+        self.source_conn_id = source_conn_id
+        self.target_conn_id = target_conn_id
+        self.name = name
+        self.output_dir = output_dir
+        self.tables = tables
+        self.vars = vars
+        self.fail_on = fail_on
+        self.strict = strict
+        self.max_missing = max_missing
+        self.missing_grace = missing_grace
+        self.fingerprint = fingerprint
+        self.max_connections = max_connections
+        self.max_parallel_workers = max_parallel_workers
+        self.statement_timeout = statement_timeout
+        self.lock_timeout = lock_timeout
+        self._audit: Audit | None = None
+
+    def on_kill(self) -> None:
+        if self._audit:
+            self._audit.stop()
+
+    @property
+    def default_name(self) -> str:
+        return f"{self.dag_id}.{self.task_id}"
+
+    def load_config(self) -> FullConfig:
+        from ..engine.config import load_config
+
+        overrides = {key: value for key in _CONFIG_KEYS if (value := getattr(self, key)) is not None}
+        conn_ids = {"source": self.source_conn_id, "target": self.target_conn_id}
+        if databases := {side: {"conn_id": conn_id} for side, conn_id in conn_ids.items() if conn_id is not None}:
+            overrides["databases"] = databases
+        source = self.config or {}
+        if not isinstance(source, Mapping) and (dag := self.get_dag()) and Path(dag.folder, source).exists():
+            source = Path(dag.folder, source)
+        return load_config(source, overrides, name=self.default_name)
+
+    def new_run(self) -> Run:
+        from ..engine.store import new_run
+
+        return new_run(self._location()["name"])
+
+    def open_store(self, run: Run) -> Store:
+        from ..hooks import open_store
+
+        home = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser()
+        return open_store(self._location()["output_dir"], run.name, home)
+
+    @contextmanager
+    def open_audit(self, run: Run) -> Iterator[Audit]:
+        from ..engine.audit import Audit
+        from ..hooks import connectors
+
+        config = self.load_config()
+        with Audit(config.without_databases(), connectors(config), self.open_store(run)) as self._audit:
+            progress = self._audit.progress
+            with progress.watched(lambda estimate: self.log.info("%s", estimate), _SECONDS_BETWEEN_LOG_LINES):
+                yield self._audit
+
+    def give_verdict(self, context: Context, result: AuditResult, may_retry: bool = False) -> dict[str, Any]:
+        """Writes the reports, then fails the task on `fail` or `error`."""
+        from ..reports.terminal import render_terminal
+        from ..runner import publish
+
+        report = publish(result, self.open_store(result.run))
+        self.log.info("\n%s", render_terminal(report, with_values=False))
+        summary = _summary(report)
+        # Pushed, because a task that raises returns nothing.
+        context["ti"].xcom_push(key=SUMMARY_KEY, value=summary)
+        if summary["verdict"] in ("pass", "warn"):
+            return summary
+        message = f"Verdict: {summary['verdict']}. {report.headline()} Report: {report.html_location or 'not written'}"
+        if may_retry and result.unreachable:
+            raise ConnectionFailedError(result.unreachable[0], message)
+        raise AirflowFailException(message)
+
+    def _location(self) -> dict[str, str]:
+        """The audit's name and `output_dir`, as well as they can be told even from a faulty config."""
+        from ..engine.config import Config
+
+        try:
+            config = self.load_config()
+        except ConfigError as error:
+            defaults = {"name": self.default_name, "output_dir": Config.model_fields["output_dir"].default}
+            given = {key: str(value) for key in defaults if (value := getattr(self, key))}
+            return defaults | given | error.location
+        return {"name": config.name, "output_dir": config.output_dir}
+
+
+def raise_failure(failure: Failure) -> NoReturn:
+    """Only a fault in the connection is worth a retry."""
+    if failure.unreachable:
+        raise ConnectionFailedError(failure.unreachable, failure.message)
+    raise AirflowFailException(failure.message)
+
+
+def _summary(report: Report) -> dict[str, Any]:
+    from ..engine.model import Status
+
+    return {
+        "verdict": str(report.result.verdict),
+        "run_id": report.result.run.id,
+        "counts": {str(status): report.total(status) for status in Status},
+        "report": report.html_location,
+        "summary": report.summary_location,
+    }

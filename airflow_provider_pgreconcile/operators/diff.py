@@ -1,0 +1,81 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from airflow.sdk import Context
+
+from ..engine.errors import AuditError
+from .base import AuditOperator, raise_failure
+
+if TYPE_CHECKING:
+    from ..engine.audit import Audit
+    from ..engine.model import Outcome, Unit
+
+
+class DiffOperator(AuditOperator):
+    """
+    Takes one step for one item of the plan. Differences never fail the task: the report gives the verdict.
+
+    :param units: An item of the list that :class:`PgReconcilePlanOperator` returns.
+    """
+
+    template_fields: Sequence[str] = (*AuditOperator.template_fields, "units")
+    xcom_key: ClassVar[str]
+
+    def __init__(self, *, units: Sequence[dict[str, Any]], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.units = units
+
+    def compare(self, audit: Audit, units: list[Unit]) -> Sequence[Outcome]:
+        raise NotImplementedError
+
+    def execute(self, context: Context) -> None:
+        from ..engine.model import Failure, Outcome, Unit
+
+        units = [Unit.model_validate(unit) for unit in self.units]
+        label = f"{units[0].source_table}{f' and {len(units) - 1} more' if units[1:] else ''}"
+        # Set here so that tasks which are wired by hand get their labels too.
+        context["table"] = label  # type: ignore[typeddict-unknown-key]
+        context["map_index_template"] = context.get("map_index_template") or "{{ table }}"
+        try:
+            with self.open_audit(units[0].run) as audit:
+                outcomes = self.compare(audit, units)
+        except AuditError as error:
+            failure = Failure.of(error)
+            outcomes = [
+                Outcome(pair=unit.pair(target), shard=unit.shard, failure=failure)
+                for unit in units
+                for target in unit.targets
+            ]
+        results = [outcome.model_dump(mode="json") for outcome in outcomes]
+        context["ti"].xcom_push(key=self.xcom_key, value={"run_id": units[0].run.id, "outcomes": results})
+        if failures := [outcome.failure for outcome in outcomes if outcome.failure]:
+            raise_failure(max(failures, key=lambda failure: bool(failure.unreachable)))
+
+
+class PgSchemaDiffOperator(DiffOperator):
+    """Compares the definitions of the table pairs in one item of the plan."""
+
+    xcom_key = "schema_diff"
+
+    def compare(self, audit: Audit, units: list[Unit]) -> Sequence[Outcome]:
+        outcomes = audit.compare_schemas(units)
+        for outcome in outcomes:
+            self.log.info("%s: %d schema difference(s)", outcome.pair, len(outcome.drift))
+        return outcomes
+
+
+class PgTableDiffOperator(DiffOperator):
+    """Compares the rows of the table pairs in one item of the plan, and stores the findings under `output_dir`."""
+
+    xcom_key = "table_diff"
+
+    def compare(self, audit: Audit, units: list[Unit]) -> Sequence[Outcome]:
+        from ..reports.terminal import summary_line
+
+        outcomes = audit.compare_rows(units)
+        for outcome in outcomes:
+            if not outcome.failure:
+                self.log.info("%s. %s", outcome.pair, summary_line(outcome))
+        return outcomes

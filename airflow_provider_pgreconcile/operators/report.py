@@ -1,0 +1,78 @@
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import Context, TriggerRule
+
+from ..engine.errors import AuditError
+from .base import AuditOperator
+from .diff import DiffOperator, PgSchemaDiffOperator, PgTableDiffOperator
+from .plan import PLAN_KEY, PgReconcilePlanOperator
+
+if TYPE_CHECKING:
+    from ..engine.model import AuditResult, Plan
+
+
+class PgReconcileReportOperator(AuditOperator):
+    """
+    Gathers the results of the nearest plan upstream, writes the reports, and fails on `fail` and `error`.
+
+    It runs whatever became of the tasks before it, and holds their results against the plan: one that is absent is an
+    error.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        kwargs["trigger_rule"] = TriggerRule.ALL_DONE
+        super().__init__(**kwargs)
+
+    @property
+    def default_name(self) -> str:
+        planner = self._planner()
+        return planner.default_name if planner else super().default_name
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        return self.give_verdict(context, self._gather(context))
+
+    def _gather(self, context: Context) -> AuditResult:
+        from ..engine.model import AuditResult, Plan, RowOutcome, SchemaOutcome
+        from ..engine.verdict import conclude
+
+        planner = self._planner()
+        stored = planner and context["ti"].xcom_pull(task_ids=planner.task_id, key=PLAN_KEY)
+        if not stored:
+            remedy = f"See why {planner.task_id} did not run." if planner else "Put a PgReconcilePlanOperator upstream."
+            return AuditResult(run=self.new_run()).with_error(
+                AuditError(f"There is no plan, so nothing was checked. {remedy}")
+            )
+
+        plan = Plan.model_validate(stored)
+        schemas = [SchemaOutcome.model_validate(one) for one in self._pull(context, plan, PgSchemaDiffOperator)]
+        rows = [RowOutcome.model_validate(one) for one in self._pull(context, plan, PgTableDiffOperator)]
+        try:
+            return conclude(self.load_config().without_databases(), plan, schemas, rows)
+        except AuditError as error:
+            return AuditResult(run=plan.run).with_error(error)
+
+    def _pull(self, context: Context, plan: Plan, step: type[DiffOperator]) -> list[dict[str, Any]]:
+        outcomes = []
+        for task in self.get_flat_relatives(upstream=True) if plan.units else ():
+            # A mapped task stands in for its operator, so it is known by its class and not as an instance.
+            operator = task.operator_class
+            if isinstance(operator, type) and issubclass(operator, step):
+                pulled = context["ti"].xcom_pull(task_ids=task.task_id, key=step.xcom_key)
+                for pushed in [pulled] if isinstance(pulled, dict) else pulled or ():
+                    if pushed and pushed["run_id"] == plan.run.id:
+                        outcomes += pushed["outcomes"]
+        return outcomes
+
+    def _planner(self) -> PgReconcilePlanOperator | None:
+        waiting, seen = deque(self.upstream_list if self.get_dag() else ()), set()
+        while waiting:
+            task = waiting.popleft()
+            if isinstance(task, PgReconcilePlanOperator):
+                return task
+            if task.task_id not in seen:
+                seen.add(task.task_id)
+                waiting += task.upstream_list
+        return None
