@@ -1,0 +1,1 @@
+"""Throwaway Postgres servers and Airflow installations, shared by the demo, the tests and the benchmarks."""

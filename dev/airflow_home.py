@@ -1,0 +1,25 @@
+"""A real Airflow with a SQLite database, in a folder of its own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+
+class AirflowHome:
+    def __init__(self, folder: Path, dags: Path) -> None:
+        self.folder = folder
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
+        self._environment = inherited | {
+            "AIRFLOW_HOME": str(folder),
+            "AIRFLOW__CORE__DAGS_FOLDER": str(dags),
+            "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+            "NO_COLOR": "1",
+        }
+        self.run("db", "migrate").check_returncode()
+
+    def run(self, *arguments: str, **variables: str) -> subprocess.CompletedProcess[str]:
+        """Runs the `airflow` command with further environment variables. All its output is in `stdout`."""
+        command = [sys.executable, "-m", "airflow", *arguments]
+        env = self._environment | variables
+        return subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)

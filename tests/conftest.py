@@ -1,0 +1,75 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from dev.binaries import NEWEST, OLDEST, NoPostgresError
+from dev.cluster import Cluster
+from tests.harness import Database, Databases
+
+
+@pytest.fixture(scope="session")
+def cluster_for():
+    """Starts each server once, when a test first asks for it."""
+    started = {}
+    with ExitStack() as stack:
+
+        def cluster(side, version=None):
+            key = version or side
+            if key not in started:
+                try:
+                    started[key] = stack.enter_context(Cluster(version, autovacuum="off"))
+                except NoPostgresError as error:
+                    (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+            return started[key]
+
+        yield cluster
+
+
+@pytest.fixture
+def make_databases(cluster_for, tmp_path):
+    with ExitStack() as stack:
+
+        def make(versions=(None, None), options=("", "")):
+            pair = [
+                Database(cluster_for(side, version), own)
+                for side, version, own in zip(("source", "target"), versions, options, strict=True)
+            ]
+            for database in pair:
+                stack.callback(database.drop)
+            return Databases(*pair, tmp_path)
+
+        yield make
+
+
+@pytest.fixture
+def dbs(make_databases):
+    return make_databases()
+
+
+@pytest.fixture(params=[(OLDEST, NEWEST), (NEWEST, OLDEST)], ids=lambda versions: "{}-to-{}".format(*versions))
+def versions(request):
+    return request.param
+
+
+@pytest.fixture
+def inspections(dbs):
+    """One of each: the same, a mismatch, a formatting difference, and a row missing on each side."""
+    return dbs.load(
+        source="""CREATE TABLE inspections (officer_name text, damage_severity text);
+            INSERT INTO inspections VALUES ('Raju', 'Minor'), ('Sita', 'Minor'), ('Kiran', 'Severe'), ('Hari', 'Minor')""",
+        target="""CREATE TABLE inspection_reports (officer_name text, damage_severity text);
+            INSERT INTO inspection_reports
+            VALUES ('Raju', 'Minor'), ('Sita', 'Moderate'), ('Kiran', 'SEVERE  '), ('Gita', 'Moderate')""",
+    )
+
+
+@pytest.fixture
+def inspections_entry():
+    return {
+        "source_table": "inspections",
+        "target_table": "inspection_reports",
+        "key_columns": ["officer_name"],
+        "columns": ["officer_name", "damage_severity"],
+        "column_settings": {"damage_severity": {"normalizer": "normalize_casing", "severity": "medium"}},
+    }

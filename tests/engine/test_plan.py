@@ -1,0 +1,108 @@
+import unicodedata
+
+import pytest
+
+
+def pairs(audited):
+    return [(table["source_table"], table["target_table"]) for table in audited.summary["tables"]]
+
+
+def test_patterns_match_tables_and_partition_roots(dbs):
+    dbs.load("""
+        CREATE TABLE plain (id int); CREATE TABLE tmp_1 (id int); CREATE VIEW a_view AS SELECT 1 AS id;
+        CREATE TABLE root (id int) PARTITION BY LIST (id); CREATE TABLE leaf PARTITION OF root DEFAULT;
+        CREATE EXTENSION citext; CREATE TABLE owned (id int); ALTER EXTENSION citext ADD TABLE owned;
+        CREATE SCHEMA other; CREATE TABLE other.far (id int)""")
+    public = dbs.audit({"source_table": "public.*", "exclude_tables": ["public.tmp_*"]})
+    assert [source for source, _ in pairs(public)] == ["public.plain", "public.root"]
+    everything = dbs.audit({"source_table": "*.*", "exclude_tables": "tmp_?"})
+    assert [source for source, _ in pairs(everything)] == ["other.far", "public.plain", "public.root"]
+    assert everything.verdict == "pass"
+
+
+def test_a_named_entry_replaces_a_patterns_match(dbs):
+    dbs.load("CREATE TABLE a (id int)", source="CREATE TABLE old (id int)", target="CREATE TABLE new (id int)")
+    audited = dbs.audit("public.*", {"source_table": "old", "target_table": "new"})
+    assert pairs(audited) == [("public.a", "public.a"), ("public.old", "public.new")]
+    assert audited.verdict == "pass"
+
+
+def test_a_pattern_may_lead_to_another_schema(dbs):
+    layout = "CREATE SCHEMA {0}; CREATE TABLE {0}.t (id int); CREATE TABLE {0}.tmp (id int)"
+    dbs.load(source=layout.format("live"), target=layout.format("copy"))
+    audited = dbs.audit({"source_table": "live.*", "target_table": "copy.*", "exclude_tables": ["live.tmp"]})
+    assert (pairs(audited), audited.verdict) == ([("live.t", "copy.t")], "pass")
+
+
+def test_one_sided_tables_of_a_pattern_are_drift(dbs):
+    dbs.load("CREATE TABLE a (id int)", source="CREATE TABLE visit (id int)", target="CREATE TABLE visits (id int)")
+    audited = dbs.audit("public.*")
+    missing, extra = audited.summary["schema"]
+    assert (missing["kind"], missing["breaking"], extra["kind"], extra["breaking"]) == (
+        "missing_table",
+        True,
+        "extra_table",
+        False,
+    )
+    assert "renamed to visits" in missing["detail"]
+    assert (pairs(audited), audited.verdict) == ([("public.a", "public.a")], "fail")
+
+
+def test_a_patterns_column_options_apply_where_the_column_exists(dbs):
+    dbs.load(
+        "CREATE TABLE a (id int PRIMARY KEY, synced int); CREATE TABLE b (code text PRIMARY KEY)",
+        source="INSERT INTO a VALUES (1, 1)",
+        target="INSERT INTO a VALUES (1, 2)",
+    )
+    assert dbs.audit({"source_table": "*", "exclude_columns": ["synced"], "key_columns": ["id"]}).verdict == "pass"
+    misspelt = dbs.audit({"source_table": "*", "exclude_columns": ["syncd"]})
+    assert misspelt.verdict == "error"
+    assert "Did you mean 'synced'" in misspelt.report.headline()
+
+
+def test_a_misspelt_mask_on_a_pattern_exposes_nothing(dbs):
+    dbs.load(
+        "CREATE TABLE t (id int PRIMARY KEY, pin text)",
+        "INSERT INTO t VALUES (1, 'a')",
+        "INSERT INTO t VALUES (1, 'b')",
+    )
+    audited = dbs.audit({"source_table": "*", "column_settings": {"pinn": {"mask": True}}})
+    assert (audited.verdict, audited.findings) == ("error", [])
+
+
+def test_one_tables_error_does_not_stop_the_others(dbs):
+    dbs.load("CREATE TABLE t (id int); INSERT INTO t VALUES (0)")
+    audited = dbs.audit("absent", {"source_table": "t", "where": "1 / id = 1"}, "t", max_connections=1, fail_on="never")
+    assert [table.verdict for table in audited.result.tables] == ["error", "error", "pass"]
+    assert audited.verdict == "error"
+
+
+@pytest.mark.parametrize(
+    ("typed", "found"),
+    [
+        ("Visits", "public.Visits"),
+        ('"a.b"', 'public."a.b"'),
+        (' PUBLIC . "a*" ', 'public."a*"'),
+        (unicodedata.normalize("NFD", "ÉTÉ"), "public.été"),
+    ],
+)
+def test_names_as_they_are_typed(dbs, typed, found):
+    dbs.load(";".join(f'CREATE TABLE "{name}" (id int)' for name in ("visits", "Visits", "a.b", "a*", "été")))
+    assert pairs(dbs.audit(typed)) == [(found, found)]
+
+
+@pytest.mark.parametrize(
+    ("typed", "cause"),
+    [("VISITS", "could mean 'Visits' or 'visits'"), ("by_id", "index"), ("far", "Did you mean 'other.far'")],
+)
+def test_names_that_are_refused(dbs, typed, cause):
+    dbs.load("""CREATE TABLE visits (id int); CREATE TABLE "Visits" (id int); CREATE INDEX by_id ON visits (id);
+                CREATE SCHEMA other; CREATE TABLE other.far (id int)""")
+    assert cause in dbs.audit(typed).table.error
+
+
+def test_a_table_is_not_compared_with_itself(dbs):
+    dbs.load(source="CREATE TABLE t (id int); CREATE TABLE backup (id int)")
+    same = {"source": {"url": dbs.source.url}, "target": {"url": dbs.source.url}}
+    assert "the very same table" in dbs.audit("t", databases=same).table.error
+    assert dbs.audit({"source_table": "t", "target_table": "backup"}, databases=same).verdict == "pass"

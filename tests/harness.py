@@ -1,0 +1,133 @@
+"""Two fresh databases, and ways to audit them."""
+
+import itertools
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import duckdb
+import yaml
+
+from airflow_provider_pgreconcile.connections import direct_connectors
+from airflow_provider_pgreconcile.engine.audit import Audit
+from airflow_provider_pgreconcile.engine.config import load_config
+from airflow_provider_pgreconcile.engine.model import Shard, Status
+from airflow_provider_pgreconcile.engine.rows.locate import Tuning
+from airflow_provider_pgreconcile.engine.store import Store, new_run
+from airflow_provider_pgreconcile.engine.verdict import conclude
+from airflow_provider_pgreconcile.runner import publish
+from dev.cluster import Cluster
+
+_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class Strategy:
+    tuning: Tuning = field(default_factory=Tuning)
+    settings: dict = field(default_factory=dict)
+    shards: int = 1
+
+
+# Each forces on a small table a path that the engine takes on large ones.
+STRATEGIES = {
+    "default": Strategy(),
+    "sha256": Strategy(settings={"fingerprint": "sha256"}),
+    "many-sieves": Strategy(Tuning(first_buckets=4, worthwhile_bytes=0, saturated_share=1)),
+    "hot-columns": Strategy(Tuning(saturated_share=-1, hot_share=0, sample_rows=10**6)),
+    "glimpse": Strategy(Tuning(glimpse_from_rows=0, hot_share=0, sample_rows=100)),
+    "many-batches": Strategy(Tuning(batch_bytes=30_000, first_buckets=1, most_buckets=1, saturated_share=1)),
+    "shards": Strategy(shards=3),
+}
+
+
+class Database:
+    def __init__(self, cluster: Cluster, options=""):
+        self.cluster = cluster
+        self.name = f"db{next(_numbers)}"
+        self.url = cluster.url(self.name)
+        cluster.create_database(self.name, options)
+
+    def sql(self, statements):
+        return self.cluster.execute(statements.replace(":DBNAME", self.name), self.name)
+
+    def drop(self):
+        self.cluster.execute(f"DROP DATABASE {self.name} WITH (FORCE)")
+
+    def url_for_reader(self, grants="GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role}", options=""):
+        role = f"reader{next(_numbers)}"
+        self.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{self.cluster.password}' {options}; {grants.format(role=role)}")
+        self.sql(f"REVOKE TEMPORARY ON DATABASE {self.name} FROM PUBLIC")
+        return self.url.replace("postgres:", f"{role}:")
+
+
+@dataclass
+class Databases:
+    source: Database
+    target: Database
+    folder: Path
+
+    def load(self, both="", source="", target=""):
+        for database, own in ((self.source, source), (self.target, target)):
+            for statements in filter(None, (both, own)):
+                database.sql(statements)
+        return self
+
+    def settings(self, *tables, **settings):
+        return {
+            "output_dir": str(self.folder / "runs"),
+            "databases": {"source": {"url": self.source.url}, "target": {"url": self.target.url}},
+            "tables": [{"source_table": table} if isinstance(table, str) else table for table in tables or ["t"]],
+            **settings,
+        }
+
+    def config_file(self, *tables, **settings):
+        path = self.folder / "audit.yaml"
+        path.write_text(yaml.safe_dump(self.settings(*tables, **settings), allow_unicode=True), encoding="utf-8")
+        return path
+
+    def audit(self, *tables, strategy="default", at=None, only=(), **settings):
+        chosen = STRATEGIES[strategy]
+        config = load_config(self.settings(*tables, **chosen.settings, **settings))
+        store = Store.at(config.output_dir, config.name)
+        with Audit(config.without_databases(), direct_connectors(config), store, chosen.tuning) as audit:
+            plan = audit.plan(new_run(config.name, at), only)
+            shards = [Shard(number, chosen.shards) for number in range(chosen.shards)]
+            units = [unit.model_copy(update={"shard": shard}) for unit in plan.units for shard in shards]
+            schemas, rows = audit.compare_schemas(plan.units), audit.compare_rows(units)
+        return Audited(publish(conclude(config, plan.model_copy(update={"units": units}), schemas, rows), store), store)
+
+
+class Audited:
+    def __init__(self, report, store):
+        self.report = report
+        self.result = report.result
+        self.verdict = report.result.verdict
+        self.store = store
+
+    @property
+    def table(self):
+        [table] = self.result.tables
+        return table
+
+    @property
+    def counts(self):
+        """Those that are not zero."""
+        assert self.table.error is None, self.table.error
+        return {str(status): count for status in Status if (count := self.table.rows.count(status))}
+
+    @property
+    def summary(self):
+        return json.loads(Path(self.report.summary_location).read_bytes())
+
+    @property
+    def drift(self):
+        return sorted((item["kind"], item["column"] or item["table"] or "") for item in self.summary["schema"])
+
+    @property
+    def findings(self):
+        files = [self.store.location(path) for table in self.result.tables for path in table.rows.findings_files]
+        if not files:
+            return []
+        with duckdb.connect() as connection:
+            rows = connection.execute("FROM read_parquet(?) ORDER BY key, nth", [files])
+            return [dict(zip((column[0] for column in rows.description), row, strict=True)) for row in rows.fetchall()]

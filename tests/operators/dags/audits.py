@@ -1,0 +1,44 @@
+"""Each way to run an audit. The tests choose the tables and the output folder through the environment."""
+
+import json
+import os
+
+from airflow.sdk import DAG, task
+
+from airflow_provider_pgreconcile.operators import (
+    PgReconcileOperator,
+    PgReconcilePlanOperator,
+    PgReconcileReportOperator,
+    PgSchemaDiffOperator,
+    PgTableDiffOperator,
+)
+from airflow_provider_pgreconcile.task_group import PgReconcileTaskGroup
+
+audit = {"source_conn_id": "central", "target_conn_id": "device", **json.loads(os.environ.get("AUDIT", "{}"))}
+
+
+def crash_on_table_b(context):
+    if context["task"].units[0]["source_table"][1] == "b":
+        raise RuntimeError("the worker died")
+
+
+with DAG("group"):
+    PgReconcileTaskGroup(group_id="audit", **audit)
+
+with DAG("single"):
+    PgReconcileOperator(task_id="audit", **audit)
+
+for dag_id, fault in (("by_hand", {}), ("crashing", {"pre_execute": crash_on_table_b})):
+    with DAG(dag_id):
+        plan = PgReconcilePlanOperator(task_id="plan", **audit)
+        schemas = PgSchemaDiffOperator.partial(task_id="schemas", **audit).expand(units=plan.output)
+        rows = PgTableDiffOperator.partial(task_id="rows", **audit, **fault).expand(units=plan.output)
+        [schemas, rows] >> PgReconcileReportOperator(task_id="report", **audit)
+
+with DAG("after_failed_sync"):
+
+    @task
+    def sync():
+        raise RuntimeError("no connection to the device")
+
+    sync() >> PgReconcileTaskGroup(group_id="audit", **audit)

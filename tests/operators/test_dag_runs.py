@@ -1,0 +1,79 @@
+import json
+
+import pytest
+
+from dev.binaries import ROOT
+from dev.demo import demo_databases
+
+both_interfaces = pytest.mark.parametrize("dag_id", ["group", "single"])
+CASING = [{"source_table": "t", "column_settings": {"grade": {"normalizer": "normalize_casing"}}}]
+TWO_TABLES = "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)"
+
+
+@both_interfaces
+@pytest.mark.parametrize(
+    ("change", "state", "verdict"),
+    [
+        pytest.param("", "success", "pass", id="equal"),
+        pytest.param("UPDATE t SET grade = 'CRACKED '", "success", "pass", id="formatting"),
+        pytest.param("UPDATE t SET grade = 'collapsed'", "failed", "fail", id="mismatch"),
+        pytest.param("DROP TABLE t", "failed", "error", id="absent-table"),
+    ],
+)
+def test_the_run_follows_the_verdict(run_dag, dbs, dag_id, change, state, verdict):
+    dbs.load("CREATE TABLE t (id int PRIMARY KEY, grade text); INSERT INTO t VALUES (1, 'cracked')", target=change)
+    run = run_dag(dag_id, tables=CASING)
+    assert (run.state, run.summary["verdict"]) == (state, verdict)
+    assert run.summary["run_id"] in run.xcoms
+    for secret in ("cracked", "CRACKED", "collapsed", dbs.source.cluster.password):
+        assert secret not in run.xcoms + run.log
+
+
+def test_wired_by_hand_only_the_report_fails(run_dag, dbs):
+    dbs.load(TWO_TABLES, target="INSERT INTO b VALUES (1)")
+    run = run_dag("by_hand", tables=[{"source_table": "public.*"}], strict=True)
+    mapped = {f"{step} public.{table}": "success" for step in ("schemas", "rows") for table in "ab"}
+    assert run.tasks == {"plan": "success", **mapped, "report": "failed"}
+    assert [table["verdict"] for table in run.summary["tables"]] == ["pass", "fail"]
+
+
+def test_a_task_that_left_no_result_is_an_error(run_dag, dbs):
+    dbs.load(TWO_TABLES)
+    run = run_dag("crashing", tables=[{"source_table": "public.*"}])
+    assert run.state == "failed"
+    assert [table["verdict"] for table in run.summary["tables"]] == ["pass", "error"]
+
+
+def test_more_tables_than_airflow_maps_over_share_tasks(run_dag, dbs):
+    dbs.load(TWO_TABLES)
+    run = run_dag("group", {"AIRFLOW__CORE__MAX_MAP_LENGTH": "1"}, tables=[{"source_table": "public.*"}])
+    assert run.tasks["audit.table_diff public.a and 1 more"] == "success"
+    assert [table["verdict"] for table in run.summary["tables"]] == ["pass", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("dag_id", "arguments", "cause"),
+    [
+        ("group", {"tables": [{"source_table": "nowhere.*"}]}, "matches no table"),
+        ("group", {"tables": [{"source_tabel": "t"}]}, "Did you mean 'source_table'"),
+        ("group", {"tables": CASING, "target_conn_id": "tablet"}, "no connection 'tablet'"),
+        ("after_failed_sync", {"tables": CASING}, "There is no plan"),
+    ],
+)
+def test_never_green_without_work(run_dag, dag_id, arguments, cause):
+    run = run_dag(dag_id, **arguments)
+    assert (run.state, run.summary["verdict"]) == ("failed", "error")
+    assert cause in json.dumps(run.summary)
+
+
+def test_examples(run_dag, airflow):
+    def newest_summary(name):
+        return json.loads(max(airflow.folder.glob(f"pgreconcile-runs/{name}/*/summary.json")).read_bytes())
+
+    with demo_databases() as connections:
+        variables = {**connections, "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "dags")}
+        states = [run_dag(dag_id, variables).state for dag_id in ("device_sync", "nightly_audit", "single_task_audit")]
+    assert states == ["success", "failed", "success"]
+    counts = {table["source_table"]: table["counts"] for table in newest_summary("nightly_audit.audit")["tables"]}
+    assert [counts["public.inspections"][status] for status in ("value_mismatch", "only_in_target")] == [1, 3]
+    assert newest_summary("buildings")["tables"][0]["counts"]["same_after_normalization"] == 10
