@@ -10,7 +10,7 @@ class AirflowHome:
     def __init__(self, folder: Path, dags: Path) -> None:
         self.folder = folder
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
-        self._environment = inherited | {
+        self.environment = inherited | {
             "AIRFLOW_HOME": str(folder),
             "AIRFLOW__CORE__DAGS_FOLDER": str(dags),
             "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
@@ -21,5 +21,5 @@ class AirflowHome:
     def run(self, *arguments: str, **variables: str) -> subprocess.CompletedProcess[str]:
         """Runs the `airflow` command with further environment variables. All its output is in `stdout`."""
         command = [sys.executable, "-m", "airflow", *arguments]
-        env = self._environment | variables
+        env = self.environment | variables
         return subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)

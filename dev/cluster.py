@@ -83,7 +83,7 @@ class Cluster:
     def run(self, program: str, *arguments: str) -> None:
         """Runs one of Postgres' programs in the cluster's folder, as the cluster's owner."""
         user, group = (self._owner.pw_uid, self._owner.pw_gid) if self._owner else (None, None)
-        command, env = [self.bin / program, *arguments], environment(self.bin)
+        command, env = [str(self.bin / program), *arguments], environment(self.bin)
         done = subprocess.run(command, cwd=self.folder, env=env, user=user, group=group, capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(f"{program} failed: {done.stdout}{done.stderr}")

@@ -57,7 +57,8 @@ def inspections(dbs):
     """One of each: the same, a mismatch, a formatting difference, and a row missing on each side."""
     return dbs.load(
         source="""CREATE TABLE inspections (officer_name text, damage_severity text);
-            INSERT INTO inspections VALUES ('Raju', 'Minor'), ('Sita', 'Minor'), ('Kiran', 'Severe'), ('Hari', 'Minor')""",
+            INSERT INTO inspections
+            VALUES ('Raju', 'Minor'), ('Sita', 'Minor'), ('Kiran', 'Severe'), ('Hari', 'Minor')""",
         target="""CREATE TABLE inspection_reports (officer_name text, damage_severity text);
             INSERT INTO inspection_reports
             VALUES ('Raju', 'Minor'), ('Sita', 'Moderate'), ('Kiran', 'SEVERE  '), ('Gita', 'Moderate')""",

@@ -116,7 +116,8 @@ def test_every_built_in_type_can_be_a_value_and_a_key(make_databases):
     dbs = make_databases((18, 18)).load(
         """
         DO $$ BEGIN EXECUTE (
-            SELECT format('CREATE TABLE t (id int PRIMARY KEY, %s)', string_agg(format('%I %s', typname, t.oid::regtype), ','))
+            SELECT format('CREATE TABLE t (id int PRIMARY KEY, %s)',
+                          string_agg(format('%I %s', typname, t.oid::regtype), ','))
             FROM pg_type t WHERE typtype IN ('b', 'r', 'm') AND typnamespace = 'pg_catalog'::regnamespace
             AND typelem NOT IN (SELECT oid FROM pg_type WHERE typtype IN ('p', 'c')));
         END $$; INSERT INTO t VALUES (1)""",

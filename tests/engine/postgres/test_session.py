@@ -72,7 +72,8 @@ def test_a_foreign_table(dbs):
     dbs.load(TABLE, source="UPDATE t SET grade = 'major'")
     cluster = dbs.target.cluster
     dbs.target.sql(f"""CREATE EXTENSION postgres_fdw;
-        CREATE SERVER s FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '{cluster.port}', dbname ':DBNAME');
+        CREATE SERVER s FOREIGN DATA WRAPPER postgres_fdw
+            OPTIONS (host '127.0.0.1', port '{cluster.port}', dbname ':DBNAME');
         CREATE USER MAPPING FOR postgres SERVER s OPTIONS (user 'postgres', password '{cluster.password}');
         CREATE FOREIGN TABLE far (id int, grade text, note text) SERVER s OPTIONS (table_name 't')""")
     assert dbs.audit({"source_table": "t", "target_table": "far"}).counts == {"value_mismatch": 1}

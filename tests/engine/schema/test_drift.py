@@ -44,9 +44,11 @@ EXPRESSIONS = [
     "CASE WHEN n > 0 THEN z < CURRENT_TIMESTAMP ELSE d < CURRENT_DATE END",
 ]
 SPELLINGS = (
-    "CREATE TABLE spelt (d date, z timestamptz, s text, v varchar(9), n int, ts timestamp DEFAULT (now() AT TIME ZONE 'utc'));"
+    "CREATE TABLE spelt (d date, z timestamptz, s text, v varchar(9), n int,"
+    "ts timestamp DEFAULT (now() AT TIME ZONE 'utc'));"
     + "".join(
-        f"ALTER TABLE spelt ADD CHECK ({text}); CREATE VIEW spelt_{n} AS SELECT n, 'x', 1 + 1 AS two FROM spelt WHERE {text};"
+        f"ALTER TABLE spelt ADD CHECK ({text});"
+        f"CREATE VIEW spelt_{n} AS SELECT n, 'x', 1 + 1 AS two FROM spelt WHERE {text};"
         for n, text in enumerate(EXPRESSIONS)
     )
 )
@@ -118,7 +120,8 @@ def test_names_order_and_declared_renames_are_no_drift(dbs):
             CREATE TABLE a.visit (home int REFERENCES a.home, dmg int CHECK (dmg > 0), kind a.e DEFAULT 'x');
             CREATE INDEX one ON a.visit (dmg)""",
         target="""CREATE SCHEMA b; CREATE TYPE b.e AS ENUM ('x'); CREATE TABLE b.house (id serial PRIMARY KEY);
-            CREATE TABLE b."Visit" (kind b.e DEFAULT 'x', "Damage" int CONSTRAINT c CHECK ("Damage" > 0), home int REFERENCES b.house);
+            CREATE TABLE b."Visit" (kind b.e DEFAULT 'x',
+                "Damage" int CONSTRAINT c CHECK ("Damage" > 0), home int REFERENCES b.house);
             CREATE INDEX other ON b."Visit" ("Damage")""",
     )
     homes = {"source_table": "a.home", "target_table": "b.house", "column_mapping": {"no": "id"}}

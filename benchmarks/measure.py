@@ -1,0 +1,64 @@
+"""Runs one contender on one workload, and checks its answer."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from dev.cluster import Cluster
+from dev.relay import Relay
+
+from .contenders import Contender, Job
+from .workloads import Workload
+
+
+@dataclass(frozen=True, order=True)
+class Measurement:
+    seconds: float
+    peak_bytes: int
+    server_seconds: float  # of CPU, on both servers together
+    wire_bytes: int | None  # on the busier side, in both directions
+
+
+def measure(
+    contender: Contender, workload: Workload, clusters: Sequence[Cluster], folder: Path, relayed: bool
+) -> Measurement:
+    with ExitStack() as stack:
+        relays = [stack.enter_context(Relay(one.port, workload.round_trip_seconds)) for one in clusters if relayed]
+        urls = [cluster.url(port=relays[n].port if relayed else None) for n, cluster in enumerate(clusters)]
+        columns = f"SELECT attname FROM pg_attribute WHERE attrelid = '{workload.tables[0]['source_table']}'::regclass"
+        names = [name for (name,) in clusters[0].execute(f"{columns} AND attnum > 0")]
+        command = contender.prepare(Job(urls, workload.tables, names, folder))
+
+        cpu_before = _server_cpu(clusters)
+        with (folder / "output").open("w") as output:
+            started = time.perf_counter()
+            process = subprocess.Popen(command.arguments, stdout=output, stderr=output, env=command.environment or None)
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.perf_counter() - started
+            process.returncode = os.waitstatus_to_exitcode(status)
+    server_seconds = _server_cpu(clusters) - cpu_before
+
+    with (folder / "output").open() as output:
+        # Not the line for each finding: there can be millions, and a child starts from its parent's peak memory.
+        printed = "".join(line for line in output if line.strip() and not line.startswith("  "))
+    if command.read_answer:
+        answer = {kind: count for kind, count in command.read_answer(printed).items() if count}
+        if answer != {kind: count for kind, count in workload.answer.items() if count}:
+            raise RuntimeError(f"answered {answer}, not {workload.answer}")
+    elif process.returncode:
+        raise RuntimeError(printed[-500:])
+    return Measurement(seconds, usage.ru_maxrss * 1024, server_seconds, max((r.bytes for r in relays), default=None))
+
+
+def _server_cpu(clusters: Sequence[Cluster]) -> float:
+    time.sleep(0.2)  # a backend's time is added to its parent's once it has exited
+    times = [psutil.Process(cluster.pid).cpu_times() for cluster in clusters]
+    return sum(one.children_user + one.children_system for one in times)

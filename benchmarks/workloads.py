@@ -1,0 +1,64 @@
+"""What is compared, by whom, and the right answer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from . import contenders as tools
+from .contenders import Answer, Contender
+
+SHAPES = ("uuid_key", "text_key", "documents", "arrays", "long_text", "wide")
+TARGET_ONLY_SCRIPTS = ("few", "percent", "cosmetic", "extremes")
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    scripts: Sequence[str]
+    tables: list[dict[str, Any]]
+    answer: Answer = field(default_factory=dict)
+    others: Sequence[Contender] = ()
+    ours: Contender = tools.COMMAND
+    round_trip_seconds: float = 0
+    count_bytes: bool = True
+
+
+def _pair(source: str, target: str, casing_on: str | None = None, **options: object) -> dict[str, Any]:
+    settings = {"column_settings": {casing_on: {"normalizer": "normalize_casing"}}} if casing_on else {}
+    return {"source_table": source, "target_table": target, **settings, **options}
+
+
+def workloads(rows: int) -> list[Workload]:
+    def variant(name: str, script: str, answer: Answer, *others: Contender, casing_on: str | None = None) -> Workload:
+        return Workload(name, ["inspections", script], [_pair("inspections", name, casing_on)], answer, others)
+
+    def small(name: str, prefix: str, tables: int, mismatches: int) -> Workload:
+        pairs = [_pair(f"{prefix}_{n}", f"{prefix}_{n}") for n in range(1, tables + 1)]
+        return Workload(name, ["small"], pairs, {"mismatches": mismatches}, [tools.TLF_PGRECONCILE])
+
+    for_few = tools.reladiff("--bisection-factor", "512", "--bisection-threshold", "5000")
+    for_many = tools.reladiff("--bisection-threshold", "100000")
+    identical = Workload("identical", ["inspections"], [_pair("inspections", "inspections")])
+    few = variant("few", "few", {"mismatches": rows // (rows // 100 + 11)}, for_few)
+    equal_tables, ten_tables = small("200 equal tables", "equal", 200, 0), small("10 tables", "edited", 10, 10)
+    in_airflow = (tools.OPERATOR, tools.TASK_GROUP, tools.EMPTY_DAG)
+    return [
+        replace(identical, others=[tools.reladiff(), tools.ACE_METHOD]),
+        few,
+        variant("percent", "percent", {"mismatches": rows // 101}, for_many),
+        variant("cosmetic", "cosmetic", {"forgiven": rows}, tools.TLF_PGRECONCILE, casing_on="severity"),
+        *(Workload(name, ["shapes"], [_pair(name, name)], {"mismatches": 50}, [for_few]) for name in SHAPES),
+        equal_tables,
+        small("200 edited tables", "edited", 200, 200),
+        variant("rewritten", "extremes", {"mismatches": rows}),
+        variant("emptied", "extremes", {"missing": rows}),
+        replace(
+            few, name="normalized key", tables=[_pair("inspections", "few", "uid", key_columns=["uid"])], others=()
+        ),
+        *(replace(one, name=f"{one.name}, 200 ms", round_trip_seconds=0.2) for one in (few, identical)),
+        replace(equal_tables, name="200 equal tables, 200 ms", round_trip_seconds=0.2, others=()),
+        *(replace(one, name=f"{one.name}, Airflow", others=in_airflow, count_bytes=False) for one in (ten_tables, few)),
+        replace(ten_tables, name="start-up", ours=tools.HELP, others=[tools.VALIDATE], count_bytes=False),
+    ]
