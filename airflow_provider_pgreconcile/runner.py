@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from .engine.audit import Audit
 from .engine.errors import AuditError
@@ -10,7 +11,7 @@ from .engine.findings import Finding, Sample
 from .engine.model import AuditResult, Pair, Run
 from .engine.store import Store
 from .engine.verdict import conclude
-from .reports.html import render_html
+from .reports.html import load_template, render_html
 from .reports.report import Report
 from .reports.summary import render_summary
 
@@ -22,7 +23,10 @@ RESULT_FILE = "result.json"
 def run_audit(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
     audit.prepare_store()
     plan = audit.plan(run, only)
-    return conclude(audit.config, plan, audit.compare_schemas(plan.units), audit.compare_rows(plan.units))
+    schemas = audit.compare_schemas(plan.units)
+    with ThreadPoolExecutor() as meanwhile:
+        meanwhile.submit(load_template)
+        return conclude(audit.config, plan, schemas, audit.compare_rows(plan.units))
 
 
 def publish(result: AuditResult, store: Store) -> Report:

@@ -1,6 +1,7 @@
 """The `pgreconcile` command. Each subcommand imports what it needs, so that `--help` answers at once."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -17,7 +18,12 @@ _INTERRUPTED = 130
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        return int(import_module(f"{__name__}.{options.command}").execute(options))
+        # Imports make many objects and no garbage, so collecting meanwhile would only slow them.
+        gc.disable()
+        command = import_module(f"{__name__}.{options.command}")
+        gc.freeze()
+        gc.enable()
+        return int(command.execute(options))
     except AuditError as error:
         print_error(str(error))
         return EXIT_CODES["error"]

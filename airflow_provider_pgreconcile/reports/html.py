@@ -1,18 +1,24 @@
 """The report as one page that needs nothing else."""
 
-from functools import cache
+from __future__ import annotations
 
-import jinja2
+from functools import cache
+from typing import TYPE_CHECKING
 
 from .. import __version__
 from ..engine.model import Status
 from .report import Report, describe_drift, describe_key, visible
+
+if TYPE_CHECKING:
+    import jinja2
 
 _MOST_FINDINGS = 4000  # on a page, shared among the tables that have any
 
 
 @cache
 def load_template() -> jinja2.Template:
+    import jinja2  # so that the databases can be set to work first
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,

@@ -29,7 +29,8 @@ USER_SCHEMA = "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
 _SERVER_QUERY = """
 SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding'),
        current_schemas(false)::text[], hashtextextended('byte order' COLLATE "C", 1),
-       concat(pg_postmaster_start_time(), ' ', current_database())
+       concat(pg_postmaster_start_time(), ' ', current_database()),
+       current_setting('max_parallel_workers_per_gather')::int
 """
 _QUALIFY_NAMES = "SELECT set_config('search_path', 'pg_catalog', true)"
 
@@ -89,6 +90,7 @@ class Server:
     search_path: list[str]
     hash_probe: int
     identity: str
+    parallel_workers: int
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ Each rule is written for one side, given its own type and the other side's. docs
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 
 from ..model import Label
@@ -63,6 +64,7 @@ class Form:
     scale: Scale | None = None
     is_json: bool = False  # the text is a document, whose spelling is settled locally
     merges: bool = False  # values that a unique index tells apart may become one
+    array: str | None = None  # the column, if it is an array whose elements Postgres hashes without loss
     shortcut: str | None = None  # cheaper text: where it is equal so are the values, but not always the reverse
 
     @property
@@ -75,8 +77,14 @@ def column_form(sql: str, mine: Column, theirs: Column) -> Form:
     form = _form(sql, mine.type, theirs.type)
     identical = (mine.type, mine.declared_type) == (theirs.type, theirs.declared_type)
     if identical and (not mine.type.name or mine.declared_type.startswith("numeric(")):
-        return replace(form, shortcut=f"{sql}::text")
+        return replace(form, shortcut=f"{sql}::text", array=_hashable_array(sql, mine))
     return form
+
+
+def _hashable_array(sql: str, column: Column) -> str | None:
+    if re.fullmatch(r"(text|character varying(\(\d+\))?)\[]", column.declared_type):
+        return f'({sql} COLLATE "C")'
+    return sql if column.declared_type in ("smallint[]", "integer[]", "double precision[]", "uuid[]") else None
 
 
 def _form(x: str, mine: Type, theirs: Type) -> Form:

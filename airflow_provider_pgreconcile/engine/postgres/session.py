@@ -39,7 +39,10 @@ _SETTINGS = {
     "enable_sort": "off",
     "parallel_tuple_cost": "0.001",
     "work_mem": "64MB",
-    "jit": "off",
+    # Compiling costs more than most queries take. A large scan asks for it: see `Queries.effort`.
+    "jit_above_cost": "-1",
+    "jit_optimize_above_cost": "0",
+    "jit_inline_above_cost": "-1",
 }
 _REMEDIES = {
     "42501": "Grant the audit's role SELECT on it. Under row-level security, the role needs BYPASSRLS.",
@@ -85,13 +88,12 @@ class Session:
 
     def begin(self, opening: str, lock: TableName | None = None, **settings: str) -> None:
         """Starts a transaction with one snapshot in the next query's round trip, which also sets `opening_row`."""
-        calls = (f"set_config('{name}', '{value}', true)" for name, value in (self._settings | settings).items())
         self._queued = [
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
             f"SET LOCAL lock_timeout = {self._lock_timeout}",
             # Before the snapshot: to a snapshot older than a TRUNCATE or a rewrite, the table looks empty.
             *([f"LOCK {quote_name(*lock)} IN ACCESS SHARE MODE"] if lock else []),
-            f"SELECT ARRAY[{', '.join(calls)}] IS NULL",
+            set_locally(self._settings | settings),
             opening,
         ]
 
@@ -111,10 +113,10 @@ class Session:
                 [self.opening_row] = cursors[len(preamble) - 1].fetchall()
             return [cursor.fetchall() for cursor in cursors[len(preamble) :]]
 
-    def stream(self, select: str) -> Iterator[bytes]:
+    def stream(self, select: str, settings: str) -> Iterator[bytes]:
         """The rows in COPY's text format, in chunks of whole lines. psycopg's own iterator is several times slower."""
-        assert self._connection is not None, "a stream continues the transaction that a query began"
-        libpq = self._connection.pgconn
+        self.query(settings)
+        libpq = self.open().pgconn
         with self._errors_explained(), selectors.DefaultSelector() as selector:
             libpq.send_query_params(f"COPY ({select}) TO STDOUT".encode(), None)
             selector.register(libpq.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
@@ -184,6 +186,12 @@ class Session:
                 cause = re.sub(r'".*"', "(a row's value)", cause, flags=re.DOTALL)
             remedy = _REMEDIES.get(state) or error.diag.message_hint or ""
             raise AuditError(f"The {self.database} refused a query: {cause}. {remedy}".strip()) from None
+
+
+def set_locally(settings: dict[str, str]) -> str:
+    """One statement that changes settings until the transaction ends."""
+    calls = (f"set_config('{name}', '{value}', true)" for name, value in settings.items())
+    return f"SELECT ARRAY[{', '.join(calls)}] IS NULL"
 
 
 def _milliseconds(duration: timedelta) -> str:

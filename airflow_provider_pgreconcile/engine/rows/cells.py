@@ -50,7 +50,7 @@ class Judge:
 
     def identity(self, text: str) -> str:
         """The same text for all values that are one key."""
-        return self._normalized(canonical_json(text) if self._form.is_json else text).text
+        return self._normalize(canonical_json(text) if self._form.is_json else text).text
 
     def _normalized(self, text: str) -> Normalized:
         return self._normalize_short(text) if len(text) < _SHORT else self._normalize(text)

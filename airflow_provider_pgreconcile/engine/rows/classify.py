@@ -9,10 +9,11 @@ from collections.abc import Iterable, Sequence
 
 from ..model import Severity, Side, Status
 from ..sqltext import quote_text
+from .cells import Judge
 from .comparison import Comparison, Field
 from .copytext import NULL
 from .spool import LEADING_COLUMNS, Batch
-from .workbench import Workbench
+from .workbench import Desk
 
 _CELL = 'STRUCT("column" VARCHAR, status VARCHAR, masked BOOLEAN, source VARCHAR, target VARCHAR)'
 _SAME, _FORGIVEN, _MISMATCH = (
@@ -33,26 +34,21 @@ def _any(conditions: Iterable[str]) -> str:
 
 
 class Classifier:
-    def __init__(self, bench: Workbench, comparison: Comparison, fields: Sequence[Field]) -> None:
-        self._bench = bench
+    def __init__(self, desk: Desk, comparison: Comparison, fields: Sequence[Field], judges: dict[Field, Judge]) -> None:
+        self._desk = desk
         self._comparison = comparison
         self._fields = dict(enumerate(fields))
         self._key = range(len(comparison.key))
-        self._lenient = [position for position, field in self._fields.items() if field.lenient]
+        self._lenient = {position: id(judges[field]) for position, field in self._fields.items() if field.lenient}
         # A key that Postgres made canonical is equal in every pair, so it needs no second look.
         self._compared = list(self._fields)[0 if comparison.local_key else len(self._key) :]
 
-    @property
-    def lenient_fields(self) -> list[Field]:
-        """The fields that need a judge, in the order in which the SQL refers to them."""
-        return [self._fields[position] for position in self._lenient]
-
     def load(self, batch: Batch) -> None:
         for side in Side:
-            self._bench.run(f"CREATE OR REPLACE TABLE {side} AS {self._read(batch, side)}")
+            self._desk.run(f"CREATE OR REPLACE TEMP TABLE {side} AS {self._read(batch, side)}")
 
     def source_keys(self) -> int:
-        return int(self._bench.run("SELECT count(DISTINCT id) FROM source")[0][0])
+        return int(self._desk.run("SELECT count(DISTINCT id) FROM source")[0][0])
 
     def findings(self) -> str:
         """A query for the findings among the loaded rows."""
@@ -61,7 +57,7 @@ class Classifier:
             return self._judged(self._pair("USING (id, nth)", "nth", "false"))
         # Even a unique index lets a key repeat, once a change of collation has corrupted it.
         repeated = " UNION ".join(f"SELECT id FROM {side} GROUP BY id HAVING count(*) > 1" for side in Side)
-        [(repeats,)] = self._bench.run(f"CREATE OR REPLACE TABLE repeated AS {repeated}")
+        [(repeats,)] = self._desk.run(f"CREATE OR REPLACE TEMP TABLE repeated AS {repeated}")
         if not repeats:
             return self._judged(self._pair("USING (id)", "1", "false"))
         self._number_repeats()
@@ -93,7 +89,7 @@ class Classifier:
         # Rows that are equal as they stand pair off first, so that only the rest count as normalized.
         self._number(f"SELECT *, row_number() OVER (PARTITION BY {text}) AS nth FROM {{side}}")
         shared = " INTERSECT ".join(f"SELECT {text}, nth FROM {side}" for side in Side)
-        self._bench.run(f"CREATE OR REPLACE TABLE shared AS {shared}")
+        self._desk.run(f"CREATE OR REPLACE TEMP TABLE shared AS {shared}")
         same = " AND ".join(f"own.c{position} IS NOT DISTINCT FROM shared.c{position}" for position in self._fields)
         self._number(f"""
             SELECT * REPLACE (row_number() OVER (PARTITION BY id ORDER BY {text}) AS nth)
@@ -106,7 +102,7 @@ class Classifier:
             if field.settings.tolerates:
                 tolerant.append(f"TRY_CAST(c{position} AS DOUBLE)")
             elif field.lenient:
-                exact.append(f"identity({self._lenient.index(position)}, c{position})")
+                exact.append(f"identity({self._lenient[position]}, c{position})")
             else:
                 exact.append(f"c{position}")
         order = _listed([*exact, *tolerant, *(f"c{position}" for position in self._lenient)])
@@ -117,7 +113,7 @@ class Classifier:
 
     def _number(self, query: str) -> None:
         for side in Side:
-            self._bench.run(f"CREATE OR REPLACE TABLE {side} AS {query.replace('{side}', str(side))}")
+            self._desk.run(f"CREATE OR REPLACE TEMP TABLE {side} AS {query.replace('{side}', str(side))}")
 
     def _pair(self, join: str, nth: str, repeats: str) -> list[int]:
         """Fills the table `pairs` with those that may be findings. Returns the columns that differ in any."""
@@ -128,8 +124,8 @@ class Classifier:
             _per_side("({side}.route IS NOT NULL)::BIGINT AS {side}_rows"),
             _per_side("{side}.xmin AS {side}_xmin, {side}.digest AS {side}_digest"),
         ]
-        self._bench.run(f"""
-            CREATE OR REPLACE TABLE pairs AS
+        self._desk.run(f"""
+            CREATE OR REPLACE TEMP TABLE pairs AS
             SELECT coalesce(source.route, target.route) AS route, {nth} AS nth, {repeats} AS repeats,
                    if({repeats}, id, NULL) AS repeated_id, source.route + target.route IS NOT NULL AS paired,
                    {_listed(columns)}
@@ -138,7 +134,7 @@ class Classifier:
         if not self._compared:
             return []
         checks = _listed(f"bool_or(source{n} IS DISTINCT FROM target{n})" for n in self._compared)
-        [found] = self._bench.run(f"SELECT {checks} FROM pairs WHERE paired")
+        [found] = self._desk.run(f"SELECT {checks} FROM pairs WHERE paired")
         return [
             position for position, differs_somewhere in zip(self._compared, found, strict=True) if differs_somewhere
         ]
@@ -150,7 +146,7 @@ class Classifier:
             if n in self._lenient:
                 # Python is called once for each distinct pair of values. A NULL agrees with nothing, so it is left out.
                 joins.append(f"""LEFT JOIN (
-                    SELECT *, judge({self._lenient.index(n)}, source{n}, target{n}) AS verdict{n}
+                    SELECT *, judge({self._lenient[n]}, source{n}, target{n}) AS verdict{n}
                     FROM (SELECT DISTINCT source{n}, target{n} FROM pairs WHERE source{n} <> target{n})
                 ) USING (source{n}, target{n})""")
                 verdict = f"coalesce(verdict{n}, {_MISMATCH})"

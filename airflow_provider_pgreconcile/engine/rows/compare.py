@@ -64,7 +64,7 @@ class RowDiff:
         self._servers = servers
         self._judges = {field: Judge(field) for field in comparison.fields if field.lenient}
         attempt = f"{unit.run.id}/findings/{safe_name(pair.source_table)}.{secrets.token_hex(4)}"
-        self._recorder = Recorder(tools.bench, comparison, pair, tools.store, attempt)
+        self._recorder = Recorder(comparison, pair, tools.store, attempt)
         self._scope = self._shard()
         self._source_keys: int | None = None
 
@@ -133,10 +133,11 @@ class RowDiff:
         """What to fetch. The fetches of one pass are classified together, and no key is in two passes."""
         comparison, scope = self._comparison, self._scope
         # With one side empty there are no values to compare.
-        fields = comparison.fields if min(located.rows) else comparison.key
+        slim = [*comparison.key, *located.hot]
+        fields = slim + [field for field in comparison.fields if field not in slim and min(located.rows)]
         nominated = all(sieve.buckets for sieve in located.nominated)
         whole = [_Fetch(fields, scope + located.nominated, located.nominated_rows)] if nominated else []
-        rest = _Fetch([*comparison.key, *located.hot], scope, max(located.rows), unless=located.nominated)
+        rest = _Fetch(slim, scope, max(located.rows), unless=located.nominated)
         if comparison.local_key and not comparison.keyless and max(located.rows):
             # A bucket that is equal on both sides may still hold another spelling of a key.
             return [[*whole, rest]]
@@ -155,10 +156,12 @@ class RowDiff:
             spool = Spool(prefix.with_name(f"{prefix.name}-{side}"), parts)
             for fetch in fetches:
                 select = self._queries.fetch(side, fetch.fields, fetch.selection, fetch.unless)
-                for chunk in self._link.sessions[side].stream(select):
+                for chunk in self._link.sessions[side].stream(select, self._queries.effort(side, fetch.rows)):
                     lines = chunk.splitlines(keepends=True)
                     if self._comparison.local_key:
-                        lines = with_identities(lines, self._comparison.key, self._judges, fetch.fields, widest)
+                        lines = with_identities(
+                            lines, self._comparison.key, self._judges, len(widest) - len(fetch.fields)
+                        )
                     spool.add(lines)
             return spool
 
@@ -166,13 +169,13 @@ class RowDiff:
 
     def _classify(self, fields: Sequence[Field], spools: Both[Spool], scratch: Path) -> None:
         self._announce("classifying", 2 * max(spool.rows for spool in spools))
-        classifier = Classifier(self._tools.bench, self._comparison, fields)
         for batch in batches(spools, self._tools.tuning.batch_bytes):
-            with self._tools.bench.reserved([self._judges[field] for field in classifier.lenient_fields]):
+            with self._tools.bench.desk(self._judges.values(), batch.is_large) as desk:
+                classifier = Classifier(desk, self._comparison, fields, self._judges)
                 classifier.load(batch)
                 if self._comparison.local_key and not self._comparison.keyless:
                     self._source_keys = (self._source_keys or 0) + classifier.source_keys()
-                self._recorder.record(classifier.findings(), scratch)
+                self._recorder.record(desk, classifier.findings(), scratch)
 
     def _same(self, rows: Both[int]) -> int:
         """A key that is the same is on both sides, so either side can count them."""

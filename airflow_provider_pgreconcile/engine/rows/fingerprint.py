@@ -40,6 +40,14 @@ _TERMS = {
     # Under "C" it reads every byte and the length, whatever the column's collation would call equal.
     Carrier.TEXT: """hashtextextended(({x}) COLLATE "C", {seed})""",
 }
+# An array's hash is the sum of its elements' hashes times powers of 31, and ignores its shape. Up to 12 elements the
+# powers stay below 2^64, so no two sets of positions have the same sum, and moving a value changes the result. In
+# longer arrays they wrap around, and some arrangements collide under every seed. NULL elements ignore the seed, so the
+# result is seeded once more. The elements are of the types above whose own hash needs no help.
+_SHORT_ARRAY = (
+    "CASE WHEN cardinality({x}) <= 12 AND array_ndims({x}) = 1 AND array_lower({x}, 1) = 1 "
+    "THEN hashint4extended(3, hash_array_extended({x}, {a}) # {b}) ELSE {otherwise} END"
+)
 
 
 @dataclass(frozen=True)
@@ -76,7 +84,10 @@ class Hasher:
             value, carrier = f"convert_to({value}, 'UTF8')", Carrier.BYTEA
         random = self._derive(f"column {field.name}")
         seed, a, b, null = (int.from_bytes(random[start : start + 8], "big") >> 1 for start in range(0, 32, 8))
-        return f"coalesce({_TERMS[carrier].format(x=value, seed=seed, a=a, b=b)}, {null})"
+        term = _TERMS[carrier].format(x=value, seed=seed, a=a, b=b)
+        if shortcuts and form.array and not self.transcode:
+            term = _SHORT_ARRAY.format(x=form.array, a=a, b=b, otherwise=term)
+        return f"coalesce({term}, {null})"
 
     def _sha256(self, texts: list[str]) -> str:
         # An array's text quotes and separates its elements, so it can be read in only one way. 64 bits are enough:

@@ -119,7 +119,7 @@ class Locator:
             fingerprint = self._queries.fingerprint(side, fields)
             return self._queries.bucket_sums(side, self._scope + selection, level, size, fingerprint)
 
-        answers = self._ask(sums).map(lambda rows: rows[0])
+        answers = self._ask(sums, rows, size).map(lambda rows: rows[0])
         unequal = _unequal_buckets(size, answers.map(lambda answer: answer[1]))
         return answers.map(lambda answer: answer[0]), Sieve(level, size, unequal)
 
@@ -157,8 +157,11 @@ class Locator:
     def _hashes_by_key(self, statement: Callable[[Side], str]) -> Both[dict[int, list[int]]]:
         return self._ask(statement).map(lambda rows: {row[0]: row[1] for row in rows})
 
-    def _ask(self, statement: Callable[[Side], str]) -> Both[Rows]:
-        return self._link.each(lambda side: self._link.sessions[side].query(statement(side))[0])
+    def _ask(self, statement: Callable[[Side], str], rows: int = 0, buckets: int = 1) -> Both[Rows]:
+        def ask(side: Side) -> Rows:
+            return self._link.sessions[side].query(self._queries.effort(side, rows, buckets), statement(side))[1]
+
+        return self._link.each(ask)
 
 
 def _unequal_buckets(size: int, packed: Both[bytes]) -> Sequence[int]:

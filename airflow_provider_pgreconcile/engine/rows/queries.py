@@ -9,12 +9,19 @@ from dataclasses import dataclass
 
 from ..model import Both, Side
 from ..postgres.catalog import Server
+from ..postgres.session import set_locally
 from ..sqltext import quote_name
 from .comparison import Comparison, Field
 from .fingerprint import Hasher
 
 ROUTES = 4096
 FIRST_ROUTE = 1000  # so that every route prints as four digits
+
+# Compiling takes each process some 10 ms a column, and more past a few dozen. It saves a quarter of a scan.
+_ROWS_TO_REPAY_COMPILING = 1_500_000
+_MOST_COLUMNS_TO_COMPILE = 60
+# Each parallel worker fills buckets of its own, which must then be merged.
+_ROWS_PER_BUCKET_TO_REPAY_A_WORKER = 32
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,7 @@ Selection = tuple[Sieve, ...]
 class Queries:
     def __init__(self, comparison: Comparison, servers: Both[Server], digest_key: str) -> None:
         self.comparison = comparison
+        self._servers = servers
         transcode = servers.source.encoding != servers.target.encoding
         # Postgres' own hashes depend on the processor's byte order.
         portable = servers.source.hash_probe != servers.target.hash_probe
@@ -49,6 +57,18 @@ class Queries:
         self._fresh = Hasher(secrets.token_bytes(32), sha256, transcode)
         self._digests = Hasher(bytes.fromhex(digest_key), sha256, transcode).for_purpose("digest")
         self._buckets = Hasher(bytes.fromhex(digest_key), portable, transcode)
+
+    def effort(self, side: Side, rows: int, buckets: int = 1) -> str:
+        """Settings for a query that fingerprints this many rows, which the planner cannot judge."""
+        compiles = rows >= _ROWS_TO_REPAY_COMPILING and len(self.comparison.fields) <= _MOST_COLUMNS_TO_COMPILE
+        workers = self._servers[side].parallel_workers
+        if compiles:
+            workers = min(workers, rows // _ROWS_TO_REPAY_COMPILING)
+        if buckets > ROUTES:
+            workers = min(workers, rows // (buckets * _ROWS_PER_BUCKET_TO_REPAY_A_WORKER))
+        return set_locally(
+            {"jit_above_cost": "0" if compiles else "-1", "max_parallel_workers_per_gather": str(workers)}
+        )
 
     def bucket_sums(self, side: Side, selection: Selection, level: int, size: int, fingerprint: str) -> str:
         """The number of rows, and for each bucket that holds any its number and the sum of its fingerprints."""

@@ -13,15 +13,14 @@ from ..model import FORMAT_VERSION, Both, Pair, Severity, Side, Status, Tally
 from ..sqltext import quote_text
 from ..store import Store
 from .comparison import Comparison
-from .workbench import Workbench
+from .workbench import Desk
 
 SAMPLE_SIZE = 200  # for each status
 _SHOWN_CHARACTERS = 300
 
 
 class Recorder:
-    def __init__(self, bench: Workbench, comparison: Comparison, pair: Pair, store: Store, prefix: str) -> None:
-        self._bench = bench
+    def __init__(self, comparison: Comparison, pair: Pair, store: Store, prefix: str) -> None:
         self._comparison = comparison
         self._store = store
         self._prefix = prefix
@@ -34,18 +33,18 @@ class Recorder:
         self.rows_found: Counter[Side] = Counter()
         self.source_keys_found = 0
 
-    def record(self, query: str, scratch: Path) -> None:
+    def record(self, desk: Desk, query: str, scratch: Path) -> None:
         file = scratch / "findings.parquet"
-        [(written,)] = self._bench.run(f"""
+        [(written,)] = desk.run(f"""
             COPY ({query}) TO {quote_text(str(file))}
             (FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE 30720, KV_METADATA {self._metadata});
             """)
         if not written:
             return
         findings = f"read_parquet({quote_text(str(file))}, hive_partitioning = false)"
-        gravest = self._count(findings)
+        gravest = self._count(desk, findings)
         for status, severity in gravest.items():
-            self._extend_sample(findings, status, severity)
+            self._extend_sample(desk, findings, status, severity)
         self.files.append(f"{self._prefix}.{len(self.files)}.parquet")
         self._store.upload(file, self.files[-1])
 
@@ -59,10 +58,10 @@ class Recorder:
         self._store.write(f"{self._prefix}.sample.json", sample.model_dump_json())
         return [f"{self._prefix}.sample.json"]
 
-    def _count(self, findings: str) -> dict[Status, Severity]:
+    def _count(self, desk: Desk, findings: str) -> dict[Status, Severity]:
         """Returns the gravest severity for each status that occurs."""
         gravest: dict[Status, Severity] = {}
-        for status, severity, count, source_keys, *rows in self._bench.run(f"""
+        for status, severity, count, source_keys, *rows in desk.run(f"""
             SELECT status, severity, count(*), count_if(source_rows > 0), sum(source_rows), sum(target_rows)
             FROM {findings} GROUP BY status, severity ORDER BY {_SEVERITY_RANK}"""):
             self._counts[Status(status), Severity(severity)] += count
@@ -72,14 +71,14 @@ class Recorder:
         if Status.VALUE_MISMATCH in gravest:
             cells = f"SELECT unnest(cells) AS cell FROM {findings} WHERE status = '{Status.VALUE_MISMATCH}'"
             by_column = f"SELECT cell.column, count(*) FROM ({cells}) WHERE cell.status = '{Status.VALUE_MISMATCH}'"
-            self.mismatches_by_column.update(dict(self._bench.run(f"{by_column} GROUP BY ALL")))
+            self.mismatches_by_column.update(dict(desk.run(f"{by_column} GROUP BY ALL")))
         return gravest
 
-    def _extend_sample(self, findings: str, status: Status, gravest: Severity) -> None:
+    def _extend_sample(self, desk: Desk, findings: str, status: Status, gravest: Severity) -> None:
         kept = self._sample.setdefault(status, [])
         if len(kept) == SAMPLE_SIZE and kept[-1].severity.rank >= gravest.rank:
             return
-        rows = self._bench.run(f"""
+        rows = desk.run(f"""
             SELECT key, severity, source_rows, target_rows, cells FROM {findings} WHERE status = '{status}'
             ORDER BY {_SEVERITY_RANK} DESC, TRY_CAST(key[1] AS DOUBLE), key[1], key[2] LIMIT {SAMPLE_SIZE}""")
         kept += [self._for_display(status, *row) for row in rows]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from .copytext import NULL, unescape
 from .queries import FIRST_ROUTE, ROUTES
 
 LEADING_COLUMNS = ("route", "xmin", "digest")
+_SMALL_BATCH_BYTES = 200_000
 
 
 class Spool:
@@ -45,26 +45,21 @@ class Spool:
 
 
 def with_identities(
-    lines: Iterable[bytes],
-    key: Sequence[Field],
-    judges: dict[Field, Judge],
-    fetched: Sequence[Field],
-    wanted: Sequence[Field],
+    lines: Iterable[bytes], key: Sequence[Field], judges: dict[Field, Judge], unfetched: int
 ) -> list[bytes]:
-    """Ends each line with the identity of its key, and routes it by that. Fields that were not fetched become NULL."""
-    first = len(LEADING_COLUMNS)
+    """Ends each line with NULLs for the fields not fetched, then its key's identity, and routes it by that identity."""
+    first, end = len(LEADING_COLUMNS), len(LEADING_COLUMNS) + len(key)
     local = [(position, judges[field].identity) for position, field in enumerate(key) if field.identified_locally]
-    layout = "\t".join(f"{{{first + fetched.index(field)}}}" if field in fetched else NULL for field in wanted)
-    rewrite = f"{{route}}\t{{1}}\t{{2}}\t{layout}\t{{identity}}\n".format
+    padding = f"\t{NULL}" * unfetched
     result = []
     for line in lines:
-        values = line[:-1].decode().split("\t")
-        parts = values[first : first + len(key)]
+        text = line[:-1].decode()
+        parts = text.split("\t", end)[first:end]
         for position, identify in local:
             if parts[position] != NULL:
                 parts[position] = ascii(identify(unescape(parts[position])))
-        identity = hashlib.blake2b("\t".join(parts).encode(), digest_size=16).hexdigest()
-        result.append(rewrite(*values, route=FIRST_ROUTE + int(identity[:4], 16) % ROUTES, identity=identity).encode())
+        identity = "\v".join(parts)  # both `ascii` and COPY escape this separator
+        result.append(f"{FIRST_ROUTE + hash(identity) % ROUTES}{text[4:]}{padding}\t{identity}\n".encode())
     return result
 
 
@@ -72,6 +67,7 @@ def with_identities(
 class Batch:
     files: Both[list[Path]]
     longest_line: int
+    is_large: bool
 
 
 def batches(spools: Both[Spool], most_bytes: int) -> Iterator[Batch]:
@@ -87,6 +83,7 @@ def batches(spools: Both[Spool], most_bytes: int) -> Iterator[Batch]:
             room -= size
     for group in groups:
         files = Both(*([spool.files[part] for part in group if spool.sizes[part]] for spool in spools))
-        yield Batch(files, max(spool.longest_line for spool in spools))
+        size = sum(spool.sizes[part] for spool in spools for part in group)
+        yield Batch(files, max(spool.longest_line for spool in spools), is_large=size > _SMALL_BATCH_BYTES)
         for file in files.source + files.target:
             file.unlink()

@@ -3,8 +3,8 @@
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import AuditError
@@ -12,7 +12,7 @@ from .cells import Judge
 from .copytext import unescape, unescape_sql
 
 if TYPE_CHECKING:
-    import duckdb
+    from duckdb import DuckDBPyConnection
 
 T = TypeVar("T")
 
@@ -20,82 +20,104 @@ _MEMORY_LIMIT = "220MB"
 _MOST_THREADS = 4  # each needs buffers of its own within that limit
 
 
-class Workbench:
-    """One table at a time may use it, so the memory limit holds however many are being compared."""
+class Desk:
+    """A place for one batch. Its temporary tables are its own, and go when it closes."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._connection: duckdb.DuckDBPyConnection | None = None
-        self._spill: tempfile.TemporaryDirectory[str] | None = None
-        self._judges: Sequence[Judge] = ()
-        self._has_functions = False
-        self._stopped = False
-        self._fault: AuditError | None = None
-
-    @contextmanager
-    def reserved(self, judges: Sequence[Judge]) -> Iterator[None]:
-        """Within this, SQL may call `judge(n, source, target)` and `identity(n, text)` for the nth of the judges."""
-        with self._lock:
-            if self._connection is None:
-                self._connection = self._open()
-            if judges and not self._has_functions:
-                self._add_functions(self._connection)
-            self._judges, self._fault = judges, None
-            yield
+    def __init__(self, cursor: "DuckDBPyConnection") -> None:
+        self.cursor = cursor
+        self.fault: AuditError | None = None
 
     def run(self, sql: str) -> list[tuple[Any, ...]]:
         import duckdb
 
-        assert self._connection is not None
-        if self._stopped:
-            raise AuditError("The audit was stopped.")
+        if self.fault:
+            raise self.fault
         try:
-            return self._connection.execute(sql).fetchall()
+            return self.cursor.execute(sql).fetchall()
         except duckdb.Error as error:
             # Later lines of DuckDB's message may quote rows.
             cause = str(error).splitlines()[0]
-            raise self._fault or AuditError(f"Cannot classify the fetched rows: {cause}") from None
+            raise self.fault or AuditError(f"Cannot classify the fetched rows: {cause}") from None
+
+
+class Workbench:
+    def __init__(self) -> None:
+        self._setting_up = threading.Lock()
+        self._large_batch = threading.Lock()
+        self._resources = ExitStack()
+        self._database: DuckDBPyConnection | None = None
+        self._has_functions = False
+        self._stopped = False
+        self._desks: set[Desk] = set()
+        self._judges: dict[int, tuple[Judge, Desk]] = {}
+
+    @contextmanager
+    def desk(self, judges: Iterable[Judge], large: bool) -> Iterator[Desk]:
+        """SQL may call `judge(n, source, target)` and `identity(n, text)`, where n is the `id` of one of the judges.
+
+        Large batches take turns, so that the memory limit holds however many tables are being compared.
+        """
+        judges = list(judges)
+        with self._large_batch if large else nullcontext(), self.prepare(bool(judges)).cursor() as cursor:
+            desk = Desk(cursor)
+            self._desks.add(desk)
+            self._judges |= {id(judge): (judge, desk) for judge in judges}
+            try:
+                if self._stopped:
+                    self.stop()
+                desk.run("SET enable_progress_bar = false")
+                yield desk
+            finally:
+                self._desks.remove(desk)
+                for judge in judges:
+                    del self._judges[id(judge)]
+
+    def prepare(self, with_functions: bool) -> "DuckDBPyConnection":
+        with self._setting_up:
+            if self._database is None:
+                self._database = self._open()
+            if with_functions and not self._has_functions:
+                self._add_functions(self._database)
+            return self._database
 
     def stop(self) -> None:
         self._stopped = True
-        if self._connection:
-            self._connection.interrupt()
+        for desk in list(self._desks):
+            desk.fault = AuditError("The audit was stopped.")
+            desk.cursor.interrupt()
 
     def close(self) -> None:
-        if self._connection and self._spill:
-            self._connection.close()
-            self._spill.cleanup()
+        self._resources.close()
 
-    def _open(self) -> "duckdb.DuckDBPyConnection":
+    def _open(self) -> "DuckDBPyConnection":
         import duckdb  # an audit that finds nothing never needs it
 
-        self._spill = tempfile.TemporaryDirectory(prefix="pgreconcile-")
-        connection = duckdb.connect(
-            config={
-                "memory_limit": _MEMORY_LIMIT,
-                "threads": min(os.cpu_count() or 1, _MOST_THREADS),
-                "temp_directory": self._spill.name,
-                "preserve_insertion_order": False,
-                "autoinstall_known_extensions": False,
-            }
-        )
-        connection.execute(f"SET enable_progress_bar = false; CREATE MACRO unescape(x) AS {unescape_sql('x')}")
-        return connection
+        settings: dict[str, Any] = {
+            "memory_limit": _MEMORY_LIMIT,
+            "threads": min(os.cpu_count() or 1, _MOST_THREADS),
+            "temp_directory": self._resources.enter_context(tempfile.TemporaryDirectory(prefix="pgreconcile-")),
+            "preserve_insertion_order": False,
+            "autoinstall_known_extensions": False,
+        }
+        database = self._resources.enter_context(duckdb.connect(config=settings))
+        database.execute(f"CREATE MACRO unescape(x) AS {unescape_sql('x')}")
+        return database
 
-    def _add_functions(self, connection: "duckdb.DuckDBPyConnection") -> None:
-        def judge(position: int, source: str, target: str) -> str:
-            return self._noting_faults(self._judges[position].compare, unescape(source), unescape(target)).value
+    def _add_functions(self, database: "DuckDBPyConnection") -> None:
+        def judge(number: int, source: str, target: str) -> str:
+            return self._ask(number, Judge.compare, unescape(source), unescape(target)).value
 
-        def identity(position: int, text: str) -> str:
-            return ascii(self._noting_faults(self._judges[position].identity, unescape(text)))
+        def identity(number: int, text: str) -> str:
+            return ascii(self._ask(number, Judge.identity, unescape(text)))
 
-        connection.create_function("judge", judge)
-        connection.create_function("identity", identity)
+        database.create_function("judge", judge)
+        database.create_function("identity", identity)
         self._has_functions = True
 
-    def _noting_faults(self, function: Callable[..., T], *texts: str) -> T:
+    def _ask(self, number: int, method: Callable[..., T], *texts: str) -> T:
+        judge, desk = self._judges[number]
         try:
-            return function(*texts)
+            return method(judge, *texts)
         except AuditError as fault:  # DuckDB would bury it in an error of its own
-            self._fault = fault
+            desk.fault = fault
             raise
