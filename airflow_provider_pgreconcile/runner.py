@@ -8,20 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 from .engine.audit import Audit
 from .engine.errors import AuditError
 from .engine.findings import Finding, Sample
-from .engine.model import AuditResult, Pair, Run
-from .engine.store import Store
+from .engine.history import History
+from .engine.model import AuditResult, Pair, Run, SchemaOutcome
+from .engine.store import HTML_FILE, RESULT_FILE, SUMMARY_FILE, Store
 from .engine.verdict import conclude
 from .reports.html import load_template, render_html
 from .reports.report import Report
 from .reports.summary import render_summary
 
-SUMMARY_FILE = "summary.json"
-HTML_FILE = "report.html"
-RESULT_FILE = "result.json"
-
 
 def run_audit(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
-    audit.prepare_store()
+    audit.store.start(run)
     plan = audit.plan(run, only)
     schemas = audit.compare_schemas(plan.units)
     with ThreadPoolExecutor() as meanwhile:
@@ -29,24 +26,49 @@ def run_audit(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
         return conclude(audit.config, plan, schemas, audit.compare_rows(plan.units))
 
 
-def publish(result: AuditResult, store: Store) -> Report:
-    """Files that cannot be read or written make the verdict `error`."""
+def run_recheck(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
+    """Looks again at the keys that are flagged, and at nothing else. The history stays as it is."""
+    history = History(audit.store)
+    if not history.finished:
+        raise AuditError(f"There is no run in {audit.store.location()} to recheck. Run the audit first.")
+    audit.store.start(run)
+    plan = audit.plan(run, only)
+    pairs = [(unit, unit.pair(target)) for unit in plan.units for target in unit.targets]
+    # A table that no run has compared stays in, and is reported as unchecked.
+    pairs = [
+        (unit, pair) for unit, pair in pairs if not (known := history.baselines(pair)) or any(one.open for one in known)
+    ]
+    plan = plan.model_copy(update={"units": [unit for unit, _ in pairs], "drift": {}})
+    return conclude(audit.config, plan, [SchemaOutcome(pair=pair) for _, pair in pairs], audit.compare_rows(plan.units))
+
+
+def publish(result: AuditResult, store: Store, keep_runs: int | None, last_run_id: str | None = None) -> Report:
+    """Stores the run. Files that cannot be read or written, the last run's among them, make the verdict `error`."""
+    run, history = result.run, None
     samples: dict[Pair, list[Finding]] = {}
     try:
+        store.start(run)
+        history = History(store)
         for table in result.tables:
             for path in table.rows.sample_files:
                 samples.setdefault(table.rows.pair, []).extend(Sample.model_validate_json(store.read(path)).findings)
+        if last_run_id:
+            history.require(last_run_id)
     except AuditError as error:
         result = result.with_error(error)
 
-    folder = result.run.id
-    report = Report(
-        result, samples, store.location(f"{folder}/{HTML_FILE}"), store.location(f"{folder}/{SUMMARY_FILE}")
-    )
+    report = Report(result, samples, *(store.location(f"{run.id}/{name}") for name in (HTML_FILE, SUMMARY_FILE)))
     try:
-        store.write(f"{folder}/{RESULT_FILE}", result.model_dump_json())
-        store.write(f"{folder}/{HTML_FILE}", render_html(report))
-        store.write(f"{folder}/{SUMMARY_FILE}", render_summary(report))
+        # The history first: if it cannot be stored, no file must say that all is well.
+        if history:
+            history.add(run, (baseline for table in result.tables for baseline in table.rows.baselines))
+            if keep_runs:
+                history.prune(run, keep_runs)
+        store.write(
+            f"{run.id}/{RESULT_FILE}", result.model_dump_json(exclude={"tables": {"__all__": {"rows": {"baselines"}}}})
+        )
+        store.write(f"{run.id}/{HTML_FILE}", render_html(report))
+        store.write(f"{run.id}/{SUMMARY_FILE}", render_summary(report))
     except AuditError as error:
         return Report(result.with_error(error), samples)
     return report

@@ -32,10 +32,12 @@ class Strategy:
 STRATEGIES = {
     "default": Strategy(),
     "sha256": Strategy(settings={"fingerprint": "sha256"}),
-    "many-sieves": Strategy(Tuning(first_buckets=4, worthwhile_bytes=0, saturated_share=1)),
-    "hot-columns": Strategy(Tuning(saturated_share=-1, hot_share=0, sample_rows=10**6)),
-    "glimpse": Strategy(Tuning(glimpse_from_rows=0, hot_share=0, sample_rows=100)),
-    "many-batches": Strategy(Tuning(batch_bytes=30_000, first_buckets=1, most_buckets=1, saturated_share=1)),
+    "many-sieves": Strategy(Tuning(small_table_bytes=0, first_buckets=4, worthwhile_bytes=0, saturated_share=1)),
+    "hot-columns": Strategy(Tuning(small_table_bytes=0, saturated_share=-1, hot_share=0, sample_rows=10**6)),
+    "glimpse": Strategy(Tuning(small_table_bytes=0, glimpse_from_rows=0, hot_share=0, sample_rows=100)),
+    "many-batches": Strategy(
+        Tuning(small_table_bytes=0, batch_bytes=30_000, first_buckets=1, most_buckets=1, saturated_share=1)
+    ),
     "shards": Strategy(shards=3),
 }
 
@@ -90,11 +92,13 @@ class Databases:
         config = load_config(self.settings(*tables, **chosen.settings, **settings))
         store = Store.at(config.output_dir, config.name)
         with Audit(config.without_databases(), direct_connectors(config), store, chosen.tuning) as audit:
-            plan = audit.plan(new_run(config.name, at), only)
+            store.start(run := new_run(config.name, at))
+            plan = audit.plan(run, only)
             shards = [Shard(number, chosen.shards) for number in range(chosen.shards)]
             units = [unit.model_copy(update={"shard": shard}) for unit in plan.units for shard in shards]
-            schemas, rows = audit.compare_schemas(plan.units), audit.compare_rows(units)
-        return Audited(publish(conclude(config, plan.model_copy(update={"units": units}), schemas, rows), store), store)
+            schemas, rows = audit.compare_schemas(plan.units), audit.compare_rows(units, at)
+        result = conclude(config, plan.model_copy(update={"units": units}), schemas, rows)
+        return Audited(publish(result, store, config.keep_runs), store)
 
 
 class Audited:

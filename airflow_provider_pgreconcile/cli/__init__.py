@@ -20,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         # Imports make many objects and no garbage, so collecting meanwhile would only slow them.
         gc.disable()
-        command = import_module(f"{__name__}.{options.command}")
+        command = import_module(f"{__name__}.{getattr(options, 'module', options.command)}")
         gc.freeze()
         gc.enable()
         return int(command.execute(options))
@@ -67,19 +67,28 @@ def _parser() -> argparse.ArgumentParser:
 
     run = commands.add_parser("run", help="compare the databases")
     _add_config(run, required=False)
-    run.add_argument(
-        "--table", action="extend", nargs="+", default=[], metavar="NAME", help="only this table; may be repeated"
-    )
-    run.add_argument("--html-output", type=Path, metavar="PATH", help="also write the HTML report here")
-    run.add_argument("--json-output", type=Path, metavar="PATH", help="also write the summary here")
-    run.add_argument("--quiet", action="store_true", help="print nothing but errors")
+    _add_run_options(run)
     direct = run.add_argument_group("without a config, and with no grace for missing rows")
     direct.add_argument("--source", metavar="URL", help="postgresql://user@host:5432/dbname")
     direct.add_argument("--target", action="append", default=[], metavar="URL", help="likewise")
     direct.add_argument(
         "--key", action="append", default=[], metavar="COLUMN", help="may be repeated; default: detected"
     )
+
+    recheck = commands.add_parser("recheck", help="compare only the keys that the latest run flagged")
+    _add_config(recheck, required=True)
+    _add_run_options(recheck)
+    recheck.set_defaults(module="run", source=None, target=[], key=[])
+
+    _add_config(commands.add_parser("history", help="list earlier runs and their trends"), required=True)
     return parser
+
+
+def _add_run_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--table", action="extend", nargs="+", default=[], metavar="NAME", help="only these tables")
+    command.add_argument("--html-output", type=Path, metavar="PATH", help="also write the HTML report here")
+    command.add_argument("--json-output", type=Path, metavar="PATH", help="also write the summary here")
+    command.add_argument("--quiet", action="store_true", help="print nothing but errors")
 
 
 def _add_config(command: argparse.ArgumentParser, required: bool) -> None:

@@ -1,3 +1,5 @@
+"""`run` and `recheck`."""
+
 import hashlib
 import sys
 from argparse import Namespace
@@ -15,7 +17,7 @@ from ..reports.html import render_html
 from ..reports.report import Report, visible
 from ..reports.summary import render_summary
 from ..reports.terminal import render_terminal
-from ..runner import publish, run_audit
+from ..runner import publish, run_audit, run_recheck
 from . import EXIT_CODES, print_error, print_output
 
 
@@ -43,8 +45,11 @@ def _audit(options: Namespace) -> Report:
         Audit(config.without_databases(), direct_connectors(config), store) as audit,
         _progress_bar(audit.progress) if sys.stderr.isatty() and not options.quiet else nullcontext(),
     ):
-        result = run_audit(audit, new_run(config.name), only=options.table if options.config else ())
-    return publish(result, store)
+        run = new_run(config.name, is_recheck=options.command == "recheck")
+        result = (run_recheck if run.is_recheck else run_audit)(
+            audit, run, only=options.table if options.config else ()
+        )
+    return publish(result, store, config.keep_runs)
 
 
 def _config_from_file(options: Namespace) -> FullConfig:

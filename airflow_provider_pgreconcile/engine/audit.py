@@ -7,23 +7,27 @@ raises for a fault in a database or a table: the fault is part of its result, an
 from __future__ import annotations
 
 import logging
-from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import datetime, timezone
+from functools import partial
 from typing import TypeVar
 
 from .config import Config
-from .errors import AuditError, ConnectionFailedError
+from .errors import AuditError
+from .history import History
 from .model import AnyOutcome, Both, Drift, Failure, Plan, RowOutcome, Run, SchemaOutcome, Side, TableName, Unit
 from .pairing import Pairing
 from .plan import TARGET, Planner
-from .postgres.catalog import Catalog, Server, Table
+from .postgres.catalog import Catalog, Server
 from .postgres.session import Connect, Link
+from .postgres.tables import Table
 from .progress import Progress
-from .rows.compare import RowDiff, Tools, scan_cost
+from .rows.compare import RowDiff, Tools, look_quickly, scan_cost
 from .rows.comparison import Comparison
+from .rows.lanes import work_through
 from .rows.locate import Tuning
+from .rows.queries import Queries
 from .rows.workbench import Workbench
 from .schema.compare import TableDrift, declared_renames
 from .schema.definitions import TableDefinition, read_definitions
@@ -35,6 +39,8 @@ from .store import Store
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
+_TABLES_PER_LOOK = 50
+
 
 class Audit:
     def __init__(self, config: Config, connect: Both[Connect], store: Store, tuning: Tuning | None = None) -> None:
@@ -43,7 +49,9 @@ class Audit:
         self._links = [Link(connect, config) for _ in range(config.max_connections)]
         self._link = self._links[0]
         self._catalogs = self._link.sessions.map(Catalog)
-        self._tools = Tools(store, Workbench(), self.progress, tuning or Tuning())
+        self.store = store
+        self._bench = Workbench()
+        self._tuning = tuning or Tuning()
         self._renames = declared_renames(config)
 
     def __enter__(self) -> Audit:
@@ -52,11 +60,11 @@ class Audit:
     def __exit__(self, *_: object) -> None:
         for link in self._links:
             link.close()
-        self._tools.bench.close()
+        self._bench.close()
 
     def stop(self) -> None:
         """Cancels the work in hand, on both servers. Any thread may call it."""
-        self._tools.bench.stop()
+        self._bench.stop()
         for link in self._links:
             link.stop()
 
@@ -96,56 +104,65 @@ class Audit:
             self._link.each(lambda side: read(side, units))
         return [_attempt(work, unit, SchemaOutcome) for unit in units]
 
-    def compare_rows(self, units: Sequence[Unit]) -> list[RowOutcome]:
+    def compare_rows(self, units: Sequence[Unit], now: datetime | None = None) -> list[RowOutcome]:
         if not units:
             return []
         try:
             self._describe(units)
-            self.prepare_store()
+            self.store.check_started(units[0].run)
+            now = now or datetime.now(timezone.utc)
+            tools = Tools(self.store, History(self.store), self._bench, self.progress, self._tuning, now)
         except AuditError as error:
-            return [RowOutcome(pair=unit.pair(TARGET), shard=unit.shard, failure=Failure.of(error)) for unit in units]
+            return [_failed(RowOutcome, unit, Failure.of(error)) for unit in units]
 
-        costs = [self._cost(unit) for unit in units]
-        for unit, cost in zip(units, costs, strict=True):
-            self.progress.expect((unit.pair(TARGET), unit.shard), cost)
-        # The largest first, so that none is left to run alone at the end.
-        waiting = deque(sorted(range(len(units)), key=lambda position: -costs[position]))
         outcomes: dict[int, RowOutcome] = {}
 
-        def work_through(link: Link) -> None:
-            with suppress(IndexError, ConnectionFailedError):
-                if link is not self._link:  # a server that allows no further connection only makes the audit slower
-                    link.each(lambda side: link.sessions[side].open())
-                while True:
-                    position = waiting.popleft()
-                    outcomes[position] = _attempt(lambda unit: self._diff_rows(unit, link), units[position], RowOutcome)
+        def finish(position: int, outcome: RowOutcome) -> None:
+            outcomes[position] = outcome
+            self.progress.advance((outcome.pair, outcome.shard), None)
 
-        with ThreadPoolExecutor(len(self._links)) as threads:
+        def look_at_small_tables(group: list[int], link: Link) -> None:
+            with suppress(AuditError):  # each table will meet the fault again in its own turn, if it is its own
+                for position, outcome in zip(group, look_quickly([diffs[n] for n in group], link), strict=True):
+                    if outcome:
+                        finish(position, outcome)
+
+        def compare(position: int, link: Link) -> None:
+            finish(position, _attempt(lambda _: diffs[position].run(link), units[position], RowOutcome))
+
+        diffs: dict[int, RowDiff] = {}
+        for position, unit in enumerate(units):
+            self.progress.expect((unit.pair(TARGET), unit.shard), self._cost(unit))
             try:
-                list(threads.map(work_through, self._links[: len(units)]))
-            except BaseException:  # Ctrl-C or a task's timeout, which reach only this thread
-                waiting.clear()
-                self.stop()
-                raise
+                diffs[position] = RowDiff(unit, unit.pair(TARGET), self._queries(unit, self.store.digest_key), tools)
+            except AuditError as error:
+                finish(position, _failed(RowOutcome, unit, Failure.of(error)))
+
+        small = [position for position, diff in diffs.items() if diff.suits_quick_look]
+        groups = [small[start : start + _TABLES_PER_LOOK] for start in range(0, len(small), _TABLES_PER_LOOK)]
+        work_through((partial(look_at_small_tables, group) for group in groups), self._links, self.stop)
+        # The largest first, so that none is left to run alone at the end.
+        rest = sorted(diffs.keys() - outcomes.keys(), key=lambda position: -self._cost(units[position]))
+        work_through((partial(compare, position) for position in rest), self._links, self.stop)
         return [outcomes[position] for position in range(len(units))]
 
     def rehearse(self, unit: Unit) -> RowOutcome:
-        """Finds out whether the unit's rows could be compared, and how, without reading any."""
-        return _attempt(lambda unit: self._row_diff(unit, self._link).rehearse(), unit, RowOutcome)
+        """Has both servers check the names, filters and rights that the unit needs, without reading a row."""
 
-    def prepare_store(self) -> None:
-        """Settles the digest key, before threads or tasks that work at the same time would each make their own."""
-        _ = self._tools.store.digest_key
+        def work(unit: Unit) -> RowOutcome:
+            queries = self._queries(unit, digest_key="")
 
-    def _diff_rows(self, unit: Unit, link: Link) -> RowOutcome:
-        try:
-            return self._row_diff(unit, link).run()
-        finally:
-            self.progress.advance((unit.pair(TARGET), unit.shard), None)
+            def ask(side: Side) -> None:
+                self._link.sessions[side].begin("SELECT")
+                self._link.sessions[side].query(f"{queries.fetch(side, queries.comparison.fields, (), None)} LIMIT 0")
 
-    def _row_diff(self, unit: Unit, link: Link) -> RowDiff:
-        comparison = Comparison(self._pairing(unit), unit.slice)
-        return RowDiff(unit, unit.pair(TARGET), comparison, link, self._servers, self._tools)
+            self._link.each(ask)
+            return RowOutcome(pair=unit.pair(TARGET), method=queries.comparison.method())
+
+        return _attempt(work, unit, RowOutcome)
+
+    def _queries(self, unit: Unit, digest_key: str) -> Queries:
+        return Queries(Comparison(self._pairing(unit), unit.slice), self._servers, digest_key)
 
     def _object_drift(self, position: int) -> list[Drift]:
         entry = self.config.tables[position]
@@ -180,10 +197,12 @@ def _names(unit: Unit) -> Both[TableName]:
     return Both(unit.source_table, unit.targets[TARGET])
 
 
+def _failed(kind: type[AnyOutcome], unit: Unit, failure: Failure) -> AnyOutcome:
+    return kind(pair=unit.pair(TARGET), shard=unit.shard, failure=failure)
+
+
 def _attempt(work: Callable[[Unit], AnyOutcome], unit: Unit, kind: type[AnyOutcome]) -> AnyOutcome:
-    return _or_failure(
-        lambda: work(unit), lambda failure: kind(pair=unit.pair(TARGET), shard=unit.shard, failure=failure)
-    )
+    return _or_failure(partial(work, unit), partial(_failed, kind, unit))
 
 
 def _or_failure(work: Callable[[], T], failed: Callable[[Failure], T]) -> T:

@@ -1,6 +1,8 @@
 """The few findings of a table that reports show. Masked values are gone from them, and long values are cut."""
 
-from .model import Both, Record, Severity, Status
+from datetime import datetime
+
+from .model import Both, ChangedOn, Record, Severity, Status
 
 MASK = "(masked)"
 
@@ -18,6 +20,11 @@ class Finding(Record):
     severity: Severity
     rows: Both[int]
     cells: list[Cell]
+    first_seen: datetime | None  # this and the rest are for real findings
+    is_new: bool
+    in_grace: bool
+    changed_on: ChangedOn | None
+    change: str | None
 
 
 class Sample(Record):

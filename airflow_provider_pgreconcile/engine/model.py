@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -56,6 +57,10 @@ class Status(Label):
         return {Status.ONLY_IN_SOURCE: Side.TARGET, Status.ONLY_IN_TARGET: Side.SOURCE}.get(self)
 
 
+MISSING = (Status.ONLY_IN_SOURCE, Status.ONLY_IN_TARGET)
+MISMATCHES = (Status.VALUE_MISMATCH, Status.DUPLICATE_KEY)
+
+
 class Severity(Label):
     LOW = "low"
     MEDIUM = "medium"
@@ -68,6 +73,13 @@ class Verdict(Label):
     WARN = "warn"
     FAIL = "fail"
     ERROR = "error"
+
+
+class ChangedOn(Label):
+    SOURCE = "source"
+    TARGET = "target"
+    BOTH = "both"
+    UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)
@@ -117,6 +129,7 @@ class Run(Record):
     name: str
     id: str
     started_at: datetime
+    is_recheck: bool = False
 
 
 class Shard(NamedTuple):
@@ -217,18 +230,70 @@ class Tally(Record):
 
     status: Status
     severity: Severity
+    is_new: bool
+    changed_on: ChangedOn | None
+    in_grace: bool  # by age alone
     count: int
+
+
+class Snapshot(Record):
+    """Postgres' snapshot, with digests of what must stay the same for its transaction ids to keep their meaning."""
+
+    xmin: int
+    xmax: int
+    running: list[int]
+    database: str
+    boot: str
+    storage: str
+
+
+class Scope(Record):
+    """What a comparison looked at."""
+
+    rows: str  # a digest of the key, the filters and the shard
+    columns: list[str]
+    rules: str  # a digest of the normalizers and tolerances
+
+    @property
+    def id(self) -> str:
+        return repr((self.rows, self.columns, self.rules))
+
+    def covers(self, other: Scope) -> bool:
+        return self.rows == other.rows and set(self.columns) >= set(other.columns)
+
+
+class Baseline(Record):
+    """What a complete comparison leaves for the next."""
+
+    pair: Pair
+    run_id: str
+    taken_at: datetime
+    scope: Scope
+    hashing: str
+    snapshots: Both[Snapshot]
+    rows: Both[int]
+    keys: int
+    emptied: list[Side]
+    open: int  # real findings
+    files: list[str]  # those that hold them
+    routes: str  # a bitmap of where all findings lie
 
 
 class RowOutcome(Outcome):
     method: Method | None = None
     rows: Both[int] = Both(0, 0)
+    keys: int = 0  # in the table, also when a recheck counts only some
     same: int = 0
+    resolved: int = 0
+    emptied: list[Side] = []
     tallies: list[Tally] = []
     mismatches_by_column: dict[str, int] = {}
     findings_files: list[str] = []  # these paths are relative to the audit's folder
     sample_files: list[str] = []
-    seconds: float = 0
+    baselines: list[Baseline] = []
+    incremental: bool = False
+    full_scan_because: str | None = None  # why a table that is to be incremental was not
+    history_loss: str | None = None
 
     def count(self, *statuses: Status) -> int:
         found = sum(tally.count for tally in self.tallies if tally.status in statuses)
@@ -242,12 +307,20 @@ class RowOutcome(Outcome):
             failure=self.failure or other.failure,
             method=self.method or other.method,
             rows=Both.of(lambda side: self.rows[side] + other.rows[side]),
+            keys=self.keys + other.keys,
             same=self.same + other.same,
+            resolved=self.resolved + other.resolved,
+            emptied=[
+                side for side in Side if side in self.emptied + other.emptied and not self.rows[side] + other.rows[side]
+            ],
             tallies=self.tallies + other.tallies,
             mismatches_by_column={name: mine.get(name, 0) + theirs.get(name, 0) for name in mine | theirs},
             findings_files=self.findings_files + other.findings_files,
             sample_files=self.sample_files + other.sample_files,
-            seconds=self.seconds + other.seconds,
+            baselines=self.baselines + other.baselines,
+            incremental=self.incremental and other.incremental,
+            full_scan_because=self.full_scan_because or other.full_scan_because,
+            history_loss=self.history_loss or other.history_loss,
         )
 
 
@@ -263,6 +336,19 @@ class TableResult(Record):
     drift: list[Drift]
     reasons: list[Reason]
     hints: list[str]
+    overdue: int
+
+    @property
+    def history(self) -> dict[str, int]:
+        real = [tally for tally in self.rows.tallies if tally.status.is_real]
+        new = sum(tally.count for tally in real if tally.is_new)
+        still_open = sum(tally.count for tally in real) - new
+        return {"new": new, "still_open": still_open, "overdue": self.overdue, "resolved": self.rows.resolved}
+
+    @property
+    def changed_on(self) -> dict[str, int]:
+        tallies = self.rows.tallies
+        return {str(side): sum(tally.count for tally in tallies if tally.changed_on is side) for side in ChangedOn}
 
     @property
     def verdict(self) -> Verdict:
@@ -286,9 +372,16 @@ class AuditResult(Record):
     def verdict(self) -> Verdict:
         return worst([*self.reasons, *(reason for table in self.tables for reason in table.reasons)])
 
+    def total(self, *statuses: Status) -> int:
+        return sum(table.rows.count(*statuses) for table in self.tables)
+
+    @property
+    def history(self) -> Counter[str]:
+        return sum((Counter(table.history) for table in self.tables), Counter())
+
     def with_error(self, error: AuditError) -> AuditResult:
         reason = Reason(verdict=Verdict.ERROR, text=str(error))
-        return self.model_copy(update={"reasons": [*self.reasons, reason]})
+        return self if reason in self.reasons else self.model_copy(update={"reasons": [*self.reasons, reason]})
 
 
 def worst(reasons: list[Reason]) -> Verdict:

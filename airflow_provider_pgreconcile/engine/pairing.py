@@ -9,7 +9,7 @@ from .config import ColumnSettings, TableEntry
 from .errors import AuditError, did_you_mean
 from .model import Both, KeyOrigin, Side
 from .names import find_name, fold
-from .postgres.catalog import Column, Table, UniqueKey
+from .postgres.tables import Column, Table, UniqueKey
 
 _DEFAULT_SETTINGS = ColumnSettings.model_construct()
 

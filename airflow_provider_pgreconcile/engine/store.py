@@ -3,24 +3,42 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from .errors import AuditError
-from .model import Run
+from .model import FORMAT_VERSION, Record, Run
+
+START_FILE = "run.json"
+RESULT_FILE = "result.json"
+HISTORY_FILE = "history.json"
+SUMMARY_FILE = "summary.json"
+HTML_FILE = "report.html"
+
+R = TypeVar("R", bound=Record)
+
+_TIME_IN_ID = "%Y%m%dT%H%M%S.%fZ"
+_RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{4}")
 
 
-def new_run(name: str, started_at: datetime | None = None) -> Run:
+def new_run(name: str, started_at: datetime | None = None, is_recheck: bool = False) -> Run:
     started_at = (started_at or datetime.now(timezone.utc)).astimezone(timezone.utc)
-    return Run(name=name, id=f"{started_at:%Y%m%dT%H%M%S.%f}Z-{secrets.token_hex(2)}", started_at=started_at)
+    run_id = f"{started_at:{_TIME_IN_ID}}-{secrets.token_hex(2)}"
+    return Run(name=name, id=run_id, started_at=started_at, is_recheck=is_recheck)
+
+
+def start_of(run_id: str) -> datetime:
+    return datetime.strptime(run_id.partition("-")[0], _TIME_IN_ID).replace(tzinfo=timezone.utc)
 
 
 def safe_name(name: str) -> str:
@@ -54,6 +72,56 @@ class Store:
     def read(self, path: str) -> bytes:
         with self._errors_explained("read", path):
             return bytes(self._filesystem.cat_file(self._full(path)))
+
+    def load(self, kind: type[R], path: str) -> R | None:
+        """A versioned file, or None if it does not exist."""
+        with self._errors_explained("read", path):
+            try:
+                content = self._filesystem.cat_file(self._full(path))
+            except FileNotFoundError:
+                return None
+        try:
+            stored = json.loads(content)
+            if stored["format_version"] > FORMAT_VERSION:
+                raise AuditError(f"{self.location(path)} was written by a later version. Upgrade the provider.")
+            return kind.model_validate(stored)
+        except (ValueError, LookupError, TypeError):
+            raise AuditError(f"{self.location(path)} is damaged. Restore it, or delete that run's folder.") from None
+
+    def download(self, path: str, file: Path) -> bool:
+        """False if it does not exist."""
+        with self._errors_explained("read", path):
+            try:
+                self._filesystem.get_file(self._full(path), str(file))
+            except FileNotFoundError:
+                return False
+        return True
+
+    def start(self, run: Run) -> None:
+        """Marks the run's folder as ours. It also settles the digest key, before tasks could each make their own."""
+        _ = self.digest_key
+        self.write(f"{run.id}/{START_FILE}", json.dumps({"format_version": FORMAT_VERSION, "name": run.name}))
+
+    def check_started(self, run: Run) -> None:
+        with self._errors_explained("read", run.id):
+            started = self._filesystem.exists(self._full(f"{run.id}/{START_FILE}"))
+        if not started:
+            raise AuditError(
+                f"{self.location(run.id)}, where this run began, is not visible from here. "
+                "Set output_dir to an object store or a volume that all workers share."
+            )
+
+    def run_ids(self) -> list[str]:
+        return list(filter(_RUN_ID.fullmatch, self.names_in("")))
+
+    def files_in(self, folder: str) -> list[str]:
+        with self._errors_explained("list", folder):
+            return [f"{folder}/{path.split(f'/{folder}/')[-1]}" for path in self._filesystem.find(self._full(folder))]
+
+    def delete(self, paths: Iterable[str]) -> None:
+        for path in sorted(paths):
+            with self._errors_explained("delete", path), suppress(FileNotFoundError):  # another run may be pruning too
+                self._filesystem.rm(self._full(path), recursive=True)
 
     def write(self, path: str, content: str) -> None:
         with self._writing(path) as destination:

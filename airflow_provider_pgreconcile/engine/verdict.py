@@ -7,8 +7,10 @@ from functools import reduce
 
 from .config import Config, Policy, TableEntry
 from .model import (
+    MISSING,
     AnyOutcome,
     AuditResult,
+    ChangedOn,
     Drift,
     Failure,
     KeyOrigin,
@@ -19,7 +21,6 @@ from .model import (
     SchemaOutcome,
     Severity,
     Shard,
-    Side,
     Status,
     TableResult,
     Tally,
@@ -70,8 +71,12 @@ def _judge_table(policy: Policy, rows: RowOutcome, schema: SchemaOutcome) -> Tab
     reasons = [*_errors([rows.failure, schema.failure])]
     if not rows.failure:
         reasons += _row_reasons(policy, rows)
+    if rows.history_loss:
+        reasons.append(Reason(verdict=Verdict.ERROR, text=rows.history_loss))
     reasons += _drift_reasons(policy, schema.drift)
-    return TableResult(rows=rows, drift=schema.drift, reasons=reasons, hints=list(_hints(rows)))
+    return TableResult(
+        rows=rows, drift=schema.drift, reasons=reasons, hints=list(_hints(rows)), overdue=_overdue(policy, rows)
+    )
 
 
 def _errors(failures: Iterable[Failure | None]) -> Iterator[Reason]:
@@ -104,24 +109,63 @@ def _drift_reasons(policy: Policy, drift: list[Drift]) -> Iterator[Reason]:
 def _row_reasons(policy: Policy, rows: RowOutcome) -> Iterator[Reason]:
     assert rows.method is not None
     for status, noun in ((Status.VALUE_MISMATCH, "real mismatch"), (Status.DUPLICATE_KEY, "duplicate key")):
-        if tallies := [tally for tally in rows.tallies if tally.status is status]:
-            yield _fault(policy, _gravest(tallies), _counted(rows.count(status), noun))
-    for side in Side:
-        tallies = [tally for tally in rows.tallies if tally.status.absent_from is side]
-        if not tallies:
+        due, waiting = _split_by_grace(rows, status)
+        if due:
+            conflicts = _total(tally for tally in due if tally.changed_on is ChangedOn.BOTH)
+            text = _counted(_total(due), noun) + (f" ({conflicts:,} changed on both sides)" if conflicts else "")
+            yield _fault(policy, _gravest(due), text)
+        if waiting:
+            yield _warning(policy, f"{_counted(_total(waiting), 'edit')} on one side, within mismatch_grace")
+    for status in MISSING:
+        due, waiting = _split_by_grace(rows, status)
+        missing = f"missing on the {status.absent_from}"
+        if no_grace := _why_no_grace(policy, rows, status):
+            severity = rows.method.gravest if _may_be_edits(rows) else _gravest(due + waiting)
+            yield _fault(policy, severity, f"{_counted(rows.count(status), 'row')} {missing}, {no_grace}")
             continue
-        missing = sum(tally.count for tally in tallies)
-        text = f"{_counted(missing, 'row')} missing on the {side}"
-        if not rows.method.key and rows.count(Status.ONLY_IN_SOURCE) and rows.count(Status.ONLY_IN_TARGET):
-            yield _fault(policy, rows.method.gravest, f"{text}, which without a key may be an edit")
-        elif missing > FEW_MISSING and missing > policy.max_missing * rows.count(*Status):
-            yield _fault(policy, _gravest(tallies), f"{text}, more than max_missing allows")
-        elif not policy.missing_grace:
-            yield _fault(policy, _gravest(tallies), text)
-        else:
-            yield _warning(policy, f"{text}, within missing_grace")
-    if any(rows.method.filters) and not any(rows.rows):
+        if due:
+            late = " for longer than missing_grace" if policy.missing_grace else ""
+            yield _fault(policy, _gravest(due), f"{_counted(_total(due), 'row')} {missing}{late}")
+        if waiting:
+            yield _warning(policy, f"{_counted(_total(waiting), 'row')} {missing}, within missing_grace")
+    if any(rows.method.filters) and not rows.keys:
         yield _warning(policy, "the filter matches no row on either side")
+
+
+def _split_by_grace(rows: RowOutcome, status: Status) -> tuple[list[Tally], list[Tally]]:
+    tallies = [tally for tally in rows.tallies if tally.status is status]
+    return [tally for tally in tallies if not tally.in_grace], [tally for tally in tallies if tally.in_grace]
+
+
+def _why_no_grace(policy: Policy, rows: RowOutcome, status: Status) -> str | None:
+    """For all the rows that one side lacks, however young."""
+    missing = rows.count(status)
+    if _may_be_edits(rows):
+        return "which without a key may be an edit"
+    if missing and status.absent_from in rows.emptied:
+        return "which has been emptied"
+    if missing > FEW_MISSING and missing > policy.max_missing * rows.keys:
+        return "more than max_missing allows"
+    return None
+
+
+def _may_be_edits(rows: RowOutcome) -> bool:
+    return bool(rows.method and not rows.method.key and all(map(rows.count, MISSING)))
+
+
+def _overdue(policy: Policy, rows: RowOutcome) -> int:
+    """Findings of a kind that may be waited for, but no longer."""
+    missing = sum(
+        rows.count(status) if _why_no_grace(policy, rows, status) else _total(_split_by_grace(rows, status)[0])
+        for status in MISSING
+    )
+    due, _ = _split_by_grace(rows, Status.VALUE_MISMATCH)
+    edits = _total(tally for tally in due if tally.changed_on in (ChangedOn.SOURCE, ChangedOn.TARGET))
+    return missing + (edits if policy.mismatch_grace else 0)
+
+
+def _total(tallies: Iterable[Tally]) -> int:
+    return sum(tally.count for tally in tallies)
 
 
 def _gravest(tallies: list[Tally]) -> Severity:

@@ -2,12 +2,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from airflow.sdk import BaseOperator, Context
+from airflow.sdk import BaseOperator, Context, Variable
 from airflow.sdk.exceptions import AirflowFailException
 
 from ..engine.errors import ConfigError, ConnectionFailedError
@@ -23,7 +23,8 @@ SUMMARY_KEY = "summary"
 _SECONDS_BETWEEN_LOG_LINES = 15
 # Arguments that are keys of the config too.
 _CONFIG_KEYS = (
-    *("name", "output_dir", "tables", "vars", "fail_on", "strict", "max_missing", "missing_grace", "fingerprint"),
+    *("name", "output_dir", "tables", "vars", "fail_on", "strict", "max_missing", "missing_grace"),
+    *("mismatch_grace", "keep_runs", "fingerprint"),
     *("max_connections", "max_parallel_workers", "statement_timeout", "lock_timeout"),
 )
 
@@ -56,6 +57,8 @@ class AuditOperator(BaseOperator):
         strict: bool | None = None,
         max_missing: float | None = None,
         missing_grace: str | int | timedelta | None = None,
+        mismatch_grace: str | int | timedelta | None = None,
+        keep_runs: int | None = None,
         fingerprint: str | None = None,
         max_connections: int | None = None,
         max_parallel_workers: int | None = None,
@@ -75,6 +78,8 @@ class AuditOperator(BaseOperator):
         self.strict = strict
         self.max_missing = max_missing
         self.missing_grace = missing_grace
+        self.mismatch_grace = mismatch_grace
+        self.keep_runs = keep_runs
         self.fingerprint = fingerprint
         self.max_connections = max_connections
         self.max_parallel_workers = max_parallel_workers
@@ -126,10 +131,18 @@ class AuditOperator(BaseOperator):
 
     def give_verdict(self, context: Context, result: AuditResult, may_retry: bool = False) -> dict[str, Any]:
         """Writes the reports, then fails the task on `fail` or `error`."""
+        from ..engine.store import safe_name
         from ..reports.terminal import render_terminal
         from ..runner import publish
 
-        report = publish(result, self.open_store(result.run))
+        # Airflow's own database outlives a worker's disk, so it can tell a first run from one whose history is lost.
+        marker = f"pgreconcile.last_run.{safe_name(self.dag_id)}.{safe_name(result.run.name)}"
+        keep_runs = None  # under a faulty config, nothing is deleted
+        with suppress(ConfigError):
+            keep_runs = self.load_config().keep_runs
+        report = publish(result, self.open_store(result.run), keep_runs, Variable.get(marker, default=None))
+        if report.html_location:
+            Variable.set(marker, result.run.id, description="The last run that left history in output_dir.")
         self.log.info("\n%s", render_terminal(report, with_values=False))
         summary = _summary(report)
         # Pushed, because a task that raises returns nothing.
@@ -167,7 +180,8 @@ def _summary(report: Report) -> dict[str, Any]:
     return {
         "verdict": str(report.result.verdict),
         "run_id": report.result.run.id,
-        "counts": {str(status): report.total(status) for status in Status},
+        "counts": {str(status): report.result.total(status) for status in Status},
+        "history": {key: report.result.history[key] for key in ("new", "still_open", "overdue", "resolved")},
         "report": report.html_location,
         "summary": report.summary_location,
     }

@@ -25,7 +25,7 @@ class PgReconcilePlanOperator(AuditOperator):
         run = self.new_run()
         try:
             with self.open_audit(run) as audit:
-                audit.prepare_store()
+                audit.store.start(run)
                 plan = audit.plan(run)
         except AuditError as error:
             plan = Plan(run=run, failure=Failure.of(error))

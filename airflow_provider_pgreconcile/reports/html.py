@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from .. import __version__
 from ..engine.model import Status
-from .report import Report, describe_drift, describe_key, visible
+from .report import Report, describe_drift, describe_history, describe_key, describe_scan, visible
 
 if TYPE_CHECKING:
     import jinja2
@@ -29,6 +29,8 @@ def load_template() -> jinja2.Template:
     environment.filters |= {
         "number": "{:,}".format,
         "visible": visible,
+        "describe_history": describe_history,
+        "describe_scan": describe_scan,
         "describe_key": describe_key,
         "describe_drift": describe_drift,
     }

@@ -6,7 +6,19 @@ import unicodedata
 from dataclasses import dataclass, field
 
 from ..engine.findings import Finding
-from ..engine.model import AuditResult, Drift, KeyOrigin, Method, Pair, Status, TableResult, Verdict
+from ..engine.model import (
+    MISSING,
+    AuditResult,
+    ChangedOn,
+    Drift,
+    KeyOrigin,
+    Method,
+    Pair,
+    RowOutcome,
+    Status,
+    TableResult,
+    Verdict,
+)
 
 _KEY_ORIGINS = {
     KeyOrigin.CONFIGURED: "from key_columns",
@@ -27,17 +39,19 @@ class Report:
     def findings(self, table: TableResult) -> list[Finding]:
         """The table's sample, gravest first."""
         found = self.samples.get(table.rows.pair, [])
-        return sorted(found, key=lambda one: (not one.status.is_real, -one.severity.rank, -one.status.rank))
-
-    def total(self, *statuses: Status) -> int:
-        return sum(table.rows.count(*statuses) for table in self.result.tables)
+        return sorted(
+            found, key=lambda one: (not one.status.is_real, one.in_grace, -one.severity.rank, -one.status.rank)
+        )
 
     def headline(self) -> str:
         """Why the verdict is what it is."""
         result, verdict = self.result, self.result.verdict
+        if verdict is Verdict.PASS and result.run.is_recheck:
+            resolved = result.history["resolved"]
+            return f"All {resolved:,} flagged key(s) now agree." if resolved else "No key is flagged."
         if verdict is Verdict.PASS:
             agree = "The table agrees" if len(result.tables) == 1 else f"All {len(result.tables):,} tables agree"
-            forgiven = self.total(Status.SAME_AFTER_NORMALIZATION)
+            forgiven = result.total(Status.SAME_AFTER_NORMALIZATION)
             return f"{agree}{f', {forgiven:,} row(s) only after normalization' if forgiven else ''}."
         grounds = [reason.text for reason in result.reasons if reason.verdict is verdict]
         tables = [table for table in result.tables if table.verdict is verdict]
@@ -53,6 +67,26 @@ def describe_key(method: Method) -> str:
     if not method.key:
         return "none, so whole rows are compared"
     return f"{', '.join(method.key)} ({_KEY_ORIGINS[method.key_origin]})"
+
+
+def describe_history(finding: Finding) -> str:
+    """The side that changed, if that is known, and the age of a finding that is not new."""
+    parts = []
+    if finding.changed_on is ChangedOn.BOTH:
+        parts.append("deleted on one side, edited on the other" if finding.change else "changed on both sides")
+    elif finding.changed_on in (ChangedOn.SOURCE, ChangedOn.TARGET):
+        parts.append(f"{finding.change or 'changed'} on the {finding.changed_on}")
+    if finding.first_seen and not finding.is_new:
+        overdue = finding.status in MISSING and not finding.in_grace
+        parts.append(f"{'overdue, ' if overdue else ''}first seen {finding.first_seen:%Y-%m-%d %H:%M} UTC")
+    return "; ".join(parts)
+
+
+def describe_scan(rows: RowOutcome) -> str | None:
+    """Only for a table that is to be incremental."""
+    if rows.full_scan_because:
+        return f"full, because {rows.full_scan_because}"
+    return "incremental" if rows.incremental else None
 
 
 def describe_drift(drift: Drift, with_table: bool = False) -> str:

@@ -35,6 +35,10 @@ def _table(table: TableResult) -> dict[str, Any]:
         "error": table.error,
         "counts": {"source_rows": rows.rows.source, "target_rows": rows.rows.target}
         | {str(status): rows.count(status) for status in Status},
+        "history": table.history,
+        "changed_on": table.changed_on,
+        "incremental": rows.incremental,
+        "full_scan_because": rows.full_scan_because,
         "key": {"columns": method.key, "origin": method.key_origin} if method else None,
         "reasons": [reason.text for reason in table.reasons],
         "hints": table.hints,

@@ -4,12 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ..engine.findings import MASK, Cell, Finding
-from ..engine.model import Drift, RowOutcome, Status, TableResult, Verdict
-from .report import Report, describe_drift, describe_key, visible
+from ..engine.model import MISMATCHES, MISSING, Drift, RowOutcome, Status, TableResult, Verdict
+from .report import Report, describe_drift, describe_history, describe_key, describe_scan, visible
 
 _SHOWN_FINDINGS = 20  # for each status
-_MISSING = (Status.ONLY_IN_SOURCE, Status.ONLY_IN_TARGET)
-_MISMATCHES = (Status.VALUE_MISMATCH, Status.DUPLICATE_KEY)
 
 
 def render_terminal(report: Report, with_values: bool = True) -> str:
@@ -23,6 +21,12 @@ def _lines(report: Report, with_values: bool) -> Iterator[str]:
         detailed = table.verdict is not Verdict.PASS or len(result.tables) == 1
         if detailed:
             yield from (f"  {line}" for line in _details(table, report.findings(table) if with_values else []))
+        if scan := describe_scan(table.rows):
+            yield f"  Scan: {scan}"
+        if any(table.history.values()):
+            yield f"  History: {', '.join(f'{count:,} {name}' for name, count in table.history.items())}".replace(
+                "_", " "
+            )
         if table.rows.method:
             yield summary_line(table.rows)
         yield ""
@@ -58,8 +62,8 @@ def _details(table: TableResult, findings: list[Finding]) -> Iterator[str]:
 def summary_line(rows: RowOutcome) -> str:
     count = rows.count
     return (
-        f"Summary: {count(*Status)} rows compared, {count(*_MISMATCHES)} real mismatch(es), "
-        f"{count(Status.SAME_AFTER_NORMALIZATION)} same after normalization, {count(*_MISSING)} missing"
+        f"Summary: {count(*Status)} rows compared, {count(*MISMATCHES)} real mismatch(es), "
+        f"{count(Status.SAME_AFTER_NORMALIZATION)} same after normalization, {count(*MISSING)} missing"
     )
 
 
@@ -69,13 +73,14 @@ def _drift_line(drift: Drift, with_table: bool = False) -> str:
 
 def _finding_lines(finding: Finding) -> Iterator[str]:
     key = ", ".join(value if value and value == value.strip() else _quoted(value) for value in finding.key)
+    history = describe_history(finding)
     if side := finding.status.absent_from:
-        yield f"[MISSING] {key} — exists in {side.other} only"
+        yield f"[MISSING] {key} — exists in {side.other} only{f' ({history})' if history else ''}"
     elif finding.status is Status.DUPLICATE_KEY:
         source, target = finding.rows
         yield f"[MISMATCH] {key} — duplicate key: {source} row(s) in source, {target} in target"
     elif finding.status is Status.VALUE_MISMATCH:
-        yield f"[MISMATCH] {key} ({finding.severity})"
+        yield f"[MISMATCH] {key} ({finding.severity}{f'; {history}' if history else ''})"
     else:
         yield f"[SAME AFTER NORMALIZATION] {key}"
     yield from (f"    {_cell_line(cell, finding)}" for cell in finding.cells)

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -77,3 +78,14 @@ def test_examples(run_dag, airflow):
     counts = {table["source_table"]: table["counts"] for table in newest_summary("nightly_audit.audit")["tables"]}
     assert [counts["public.inspections"][status] for status in ("value_mismatch", "only_in_target")] == [1, 3]
     assert newest_summary("buildings")["tables"][0]["counts"]["same_after_normalization"] == 10
+
+
+@both_interfaces
+def test_history_that_is_lost_is_an_error(run_dag, dbs, dag_id):
+    dbs.load(TWO_TABLES, source="INSERT INTO a VALUES (1)")
+    first = run_dag(dag_id, tables=[{"source_table": "a"}])
+    assert first.state == "success"
+    shutil.rmtree(first.folder.parent)
+    second = run_dag(dag_id, tables=[{"source_table": "a"}])
+    assert second.state == "failed"
+    assert "Set output_dir to storage that lasts" in second.summary["error"]

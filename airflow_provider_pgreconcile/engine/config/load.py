@@ -20,9 +20,9 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 # Keys that later releases will have. Ignoring one would leave something unchecked.
 _NOT_BUILT: dict[type[Section], set[str]] = {
-    FullConfig: {"accept", "aggregates", "settle", "keep_runs", "mismatch_grace"},
+    FullConfig: {"accept", "aggregates", "settle"},
     Databases: {"targets"},
-    TableEntry: {"allow_missing", "deleted_when", "min_rows", "settle", "until", "incremental", "mismatch_grace"}
+    TableEntry: {"allow_missing", "deleted_when", "min_rows", "settle", "until"}
     | {"computed", "source_computed", "target_computed"},
 }
 _NOT_BUILT_MESSAGE = "is not supported by this version. Remove it."

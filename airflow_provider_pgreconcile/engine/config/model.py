@@ -83,6 +83,7 @@ class Policy(Section):
         0.25, ge=0, le=1, description="A side that lacks more than this share of the keys, and over 100, gets no grace."
     )
     missing_grace: Duration = Field(timedelta(hours=72), description="How long a row may stay on one side.")
+    mismatch_grace: Duration = Field(timedelta(0), description="How long an edit on one side may wait to sync.")
     strict: Flag = Field(False, description="Whatever would warn fails.")
     fingerprint: Annotated[Literal["fast", "sha256"], Word] = Field(
         "fast", description="sha256 is slower, and holds against deliberate tampering."
@@ -100,6 +101,7 @@ class TableEntry(Policy):
     where: Condition | None = Field(None, description="A SQL condition for both sides. :'name' is a var, quoted.")
     source_where: Condition | None = Field(None, description="A further condition for the source.")
     target_where: Condition | None = Field(None, description="A further condition for the target.")
+    incremental: Flag = Field(False, description="Compare the contents of only those rows written since the last run.")
     severity: Annotated[Severity, Word] = Field(Severity.MEDIUM, description="For missing rows, and columns' default.")
     column_settings: dict[str, ColumnSettings] = Field({}, description="Settings by source column.")
 
@@ -143,6 +145,7 @@ class Config(Policy):
 
     name: Text = Field("", description="Names the run history. Default: the file's stem, or DAG id and task id.")
     output_dir: Text = Field("pgreconcile-runs", min_length=1, description="A path or an object store's URL.")
+    keep_runs: int = Field(90, ge=1, description="Older runs are deleted. Findings keep their age.")
     vars: dict[str, Text] = Field({}, description="Values for :'name' in filters.")
     max_connections: int = Field(2, ge=1, le=64, description="For each database, and so the tables compared at once.")
     max_parallel_workers: int | None = Field(None, ge=0, le=1024, description="For each query. Default: the server's.")

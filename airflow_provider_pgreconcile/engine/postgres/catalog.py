@@ -10,6 +10,7 @@ from typing import Any
 from ..model import TableName
 from ..sqltext import quote_text
 from .session import Rows, Session
+from .tables import Column, Table, UniqueKey
 from .types import TYPES_QUERY, Type, build_type
 
 RELATION_KINDS = {
@@ -30,7 +31,9 @@ _SERVER_QUERY = """
 SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding'),
        current_schemas(false)::text[], hashtextextended('byte order' COLLATE "C", 1),
        concat(pg_postmaster_start_time(), ' ', current_database()),
-       current_setting('max_parallel_workers_per_gather')::int
+       current_setting('max_parallel_workers_per_gather')::int,
+       has_function_privilege('pg_control_system()', 'EXECUTE')
+       AND has_function_privilege('pg_control_checkpoint()', 'EXECUTE')
 """
 _QUALIFY_NAMES = "SELECT set_config('search_path', 'pg_catalog', true)"
 
@@ -91,6 +94,7 @@ class Server:
     hash_probe: int
     identity: str
     parallel_workers: int
+    tells_identity: bool
 
 
 @dataclass(frozen=True)
@@ -98,44 +102,6 @@ class Relation:
     name: TableName
     kind: str
     matched_by_patterns: bool
-
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-    type: Type
-    declared_type: str
-    not_null: bool
-    serial: bool
-
-
-@dataclass(frozen=True)
-class UniqueKey:
-    columns: list[str]
-    primary: bool
-    enforced: bool  # NULLs and inherited rows escape a unique index
-    holds_nulls: bool
-
-
-@dataclass(frozen=True)
-class Table:
-    name: TableName
-    kind: str
-    layout: str
-    wholly_granted: bool  # and not just column by column
-    estimated_rows: int
-    estimated_bytes: int
-    stored_here: bool
-    columns: dict[str, Column]
-    unique_keys: list[UniqueKey]
-
-    @property
-    def lockable(self) -> bool:
-        return self.wholly_granted and self.kind in "rpv"
-
-    @property
-    def has_xmin(self) -> bool:
-        return self.wholly_granted and self.stored_here
 
 
 def json_literal(value: object) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from ..model import Label
 from ..names import fold
 from ..sqltext import quote_name
-from .catalog import Column
+from .tables import Column
 from .types import Kind, Type
 
 _SMALL_INTEGERS = {"int2", "int4"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import selectors
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -16,8 +16,9 @@ from psycopg.rows import tuple_row
 
 from ..config import Config
 from ..errors import AuditError, ConnectionFailedError
-from ..model import Both, Side, TableName
+from ..model import Both, Side
 from ..sqltext import quote_name
+from .tables import Table
 
 T = TypeVar("T")
 Connect = Callable[[], psycopg.Connection[Any]]
@@ -86,13 +87,14 @@ class Session:
                 raise self._refusal from None
         return self._connection
 
-    def begin(self, opening: str, lock: TableName | None = None, **settings: str) -> None:
+    def begin(self, opening: str, locks: Iterable[Table] = (), impatient: bool = False, **settings: str) -> None:
         """Starts a transaction with one snapshot in the next query's round trip, which also sets `opening_row`."""
+        locked = ", ".join(quote_name(*table.name) for table in locks if table.lockable)
         self._queued = [
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-            f"SET LOCAL lock_timeout = {self._lock_timeout}",
+            f"SET LOCAL lock_timeout = {1 if impatient else self._lock_timeout}",
             # Before the snapshot: to a snapshot older than a TRUNCATE or a rewrite, the table looks empty.
-            *([f"LOCK {quote_name(*lock)} IN ACCESS SHARE MODE"] if lock else []),
+            *([f"LOCK {locked} IN ACCESS SHARE MODE"] if locked else []),
             set_locally(self._settings | settings),
             opening,
         ]

@@ -126,8 +126,9 @@ class Classifier:
         ]
         self._desk.run(f"""
             CREATE OR REPLACE TEMP TABLE pairs AS
-            SELECT coalesce(source.route, target.route) AS route, {nth} AS nth, {repeats} AS repeats,
-                   if({repeats}, id, NULL) AS repeated_id, source.route + target.route IS NOT NULL AS paired,
+            SELECT coalesce(source.route, target.route) AS route, {nth}::BIGINT AS nth, {repeats} AS repeats,
+                   if({repeats} OR {self._comparison.needs_every_key}, id, NULL) AS kept_id,
+                   source.route + target.route IS NOT NULL AS paired,
                    {_listed(columns)}
             FROM source FULL JOIN target {join} WHERE NOT paired OR {repeats} OR {_any(differs.values())};
             DROP TABLE source; DROP TABLE target""")
@@ -161,9 +162,10 @@ class Classifier:
                         ELSE {_SAME} END AS status,
                    {self._severity(differing)} AS severity,
                    list_filter({cells}, lambda c: c.status <> {_SAME}) AS cells,
-                   {_per_side("{side}_rows, {side}_xmin, {side}_digest")}, route, nth, repeats, repeated_id
+                   {_per_side("{side}_rows, {side}_xmin, {side}_digest")}, route, nth,
+                   if({self._comparison.needs_every_key}, kept_id, NULL) AS identity, repeats, kept_id
             FROM (SELECT {_listed(["*", *statuses])} FROM pairs {" ".join(joins)})"""
-        single = f"SELECT * EXCLUDE (repeats, repeated_id) FROM judged WHERE NOT repeats AND status <> {_SAME}"
+        single = f"SELECT * EXCLUDE (repeats, kept_id) FROM judged WHERE NOT repeats AND status <> {_SAME}"
         return f"WITH judged AS ({judged}) {single} {f'UNION ALL {self._repeated_keys()}' if repeats else ''}"
 
     def _repeated_keys(self) -> str:
@@ -175,8 +177,9 @@ class Classifier:
         return f"""
             SELECT arg_min(key, nth), if({real}, '{Status.DUPLICATE_KEY}', {_FORGIVEN}),
                    if({real}, '{self._comparison.gravest}', '{Severity.LOW}'),
-                   arg_max(cells, [status = {_MISMATCH}, status = {_FORGIVEN}]), {sides}, min(route), 1
-            FROM judged WHERE repeats GROUP BY repeated_id HAVING bool_or(status <> {_SAME})"""
+                   arg_max(cells, [status = {_MISMATCH}, status = {_FORGIVEN}]), {sides}, min(route), 1,
+                   any_value(identity)
+            FROM judged WHERE repeats GROUP BY kept_id HAVING bool_or(status <> {_SAME})"""
 
     def _key_value(self, position: int) -> str:
         # Without a key the whole row stands in for one, but that is no reason to store a masked value.

@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import secrets
 import tempfile
-import time
-from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from datetime import datetime
 from pathlib import Path
 
 from ..errors import AuditError
-from ..model import Both, Pair, RowOutcome, Side, Unit
-from ..postgres.catalog import LAYOUT, Server, Table, oids_of
-from ..postgres.session import Link
+from ..history import History
+from ..model import Baseline, Both, Pair, RowOutcome, Side, Snapshot, Unit
+from ..postgres.session import Link, Rows
+from ..postgres.snapshot import read_snapshot, snapshot_query
+from ..postgres.tables import Table
 from ..progress import Progress
 from ..store import Store, safe_name
 from .cells import Judge
 from .classify import Classifier
-from .comparison import Comparison, Field
+from .comparison import Field
+from .fetch import Fetcher
+from .ledger import Ledger
 from .locate import Located, Locator, Tuning
+from .past import Past
 from .queries import ROUTES, Queries, Selection, Sieve
 from .record import Recorder
-from .spool import Spool, batches, with_identities
+from .spool import batches
 from .workbench import Workbench
-
-_PARTS_PER_BATCH = 4
 
 
 @dataclass(frozen=True)
@@ -33,17 +35,11 @@ class Tools:
     """What the row diffs of an audit share."""
 
     store: Store
+    history: History
     bench: Workbench
     progress: Progress
     tuning: Tuning
-
-
-@dataclass(frozen=True)
-class _Fetch:
-    fields: Sequence[Field]
-    selection: Selection
-    rows: int
-    unless: Selection | None = None
+    now: datetime
 
 
 def scan_cost(table: Table, rows: int) -> float:
@@ -52,162 +48,189 @@ def scan_cost(table: Table, rows: int) -> float:
 
 
 class RowDiff:
-    def __init__(
-        self, unit: Unit, pair: Pair, comparison: Comparison, link: Link, servers: Both[Server], tools: Tools
-    ) -> None:
-        _refuse_comparison_with_itself(comparison, servers)
+    def __init__(self, unit: Unit, pair: Pair, queries: Queries, tools: Tools) -> None:
+        self.comparison = comparison = queries.comparison
         self._unit = unit
         self._pair = pair
-        self._comparison = comparison
-        self._link = link
+        self._queries = queries
         self._tools = tools
-        self._servers = servers
-        self._judges = {field: Judge(field) for field in comparison.fields if field.lenient}
+        self._past = Past(comparison, comparison.scope(unit.shard), queries.hashing, tools.history.baselines(pair))
         attempt = f"{unit.run.id}/findings/{safe_name(pair.source_table)}.{secrets.token_hex(4)}"
-        self._recorder = Recorder(comparison, pair, tools.store, attempt)
-        self._scope = self._shard()
-        self._source_keys: int | None = None
+        self._recorder = Recorder(comparison, pair, tools.store, attempt, tools.now)
+        self._scope = self._flagged_routes() if unit.run.is_recheck else self._shard()
+        self._incremental = comparison.entry.incremental and not unit.run.is_recheck
+        self._source_keys = 0
+        self._resolved = self._past.covered.open if self._past.covered else 0
+        self._full_scan_because: str | None = None
+        self._history_loss: str | None = None
 
-    @cached_property
-    def _queries(self) -> Queries:
-        return Queries(self._comparison, self._servers, self._tools.store.digest_key)
+    def run(self, link: Link) -> RowOutcome:
+        for side in Side:
+            link.sessions[side].begin(self._snapshot_query(side), locks=[self.comparison.tables[side]])
+        located = self._locate(link)
+        snapshots = self._snapshots(link.sessions.map(lambda session: session.opening_row))
+        if self._counts_keys_in_postgres:
+            self._announce("counting keys", located.rows.source)
+            [[(self._source_keys,)]] = link.sessions.source.query(self._queries.distinct_keys(Side.SOURCE, self._scope))
+        judges = {field: Judge(field) for field in self.comparison.fields if field.lenient}
+        fetcher = Fetcher(link, self._queries, judges, located)
+        if fetcher.has_work:
+            with tempfile.TemporaryDirectory(prefix="pgreconcile-") as scratch:
+                self._fetch_and_classify(fetcher, judges, snapshots, Path(scratch))
+        return self._outcome(located.rows, snapshots)
 
-    def rehearse(self) -> RowOutcome:
-        """Has both servers check the names, filters and rights of a fetch, without running it."""
-        queries = Queries(self._comparison, self._servers, digest_key="")
-        self._begin()
-        fetch = Both.of(lambda side: queries.fetch(side, self._comparison.fields, (), None))
-        self._link.each(lambda side: self._link.sessions[side].query(f"{fetch[side]} LIMIT 0"))
-        return RowOutcome(pair=self._pair, method=self._comparison.method())
-
-    def run(self) -> RowOutcome:
-        started = time.monotonic()
-        self._begin()
-        located = Locator(self._link, self._queries, self._scope, self._tools.tuning, self._announce).locate()
-        self._check_layout()
-        self._count_keys_in_postgres(located)
-        if passes := self._passes(located):
-            with tempfile.TemporaryDirectory(prefix="pgreconcile-") as folder:
-                spools = [self._fetch(fetches, Path(folder) / str(n)) for n, fetches in enumerate(passes)]
-                self._link.each(lambda side: self._link.sessions[side].end())
-                _check_rows_left(located.rows, spools)
-                for fetches, spool in zip(passes, spools, strict=True):
-                    self._classify(fetches[0].fields, spool, Path(folder))
-        return RowOutcome(
-            pair=self._pair,
-            shard=self._unit.shard,
-            method=self._comparison.method(),
-            rows=located.rows,
-            same=self._same(located.rows),
-            tallies=self._recorder.tallies(),
-            mismatches_by_column=self._recorder.mismatches_by_column,
-            findings_files=self._recorder.files,
-            sample_files=self._recorder.write_sample(),
-            seconds=time.monotonic() - started,
+    @property
+    def suits_quick_look(self) -> bool:
+        """Whether one cheap query can show that the tables are equal, with nothing left to ask."""
+        small = all(
+            table.stored_here and table.estimated_bytes < self._tools.tuning.small_table_bytes
+            for table in self.comparison.tables
         )
+        return small and not self.comparison.needs_every_key and not self._incremental
+
+    def quick_look(self, side: Side) -> list[str]:
+        fingerprint = self._queries.fingerprint(side, self.comparison.fields)
+        statements = [self._snapshot_query(side), self._queries.bucket_sums(side, self._scope, 0, 1, fingerprint)]
+        counts_keys = self._counts_keys_in_postgres and side is Side.SOURCE
+        return statements + ([self._queries.distinct_keys(side, self._scope)] if counts_keys else [])
+
+    def outcome_if_equal(self, answers: Both[list[Rows]]) -> RowOutcome | None:
+        """From the answers to `quick_look`."""
+        sums = answers.map(lambda answer: answer[1][0])
+        if sums.source != sums.target:
+            return None
+        if self._counts_keys_in_postgres:
+            [(self._source_keys,)] = answers.source[2]
+        return self._outcome(sums.map(lambda row: row[0]), self._snapshots(answers.map(lambda answer: answer[0][0])))
 
     def _shard(self) -> Selection:
         number, of = self._unit.shard
-        if self._comparison.local_key:  # the rows of one key may hash apart, so the first shard takes them all
+        if self.comparison.local_key:  # the rows of one key may hash apart, so the first shard takes them all
             return (Sieve(0, ROUTES, ()),) if number else ()
         return (Sieve(0, ROUTES, range(number, ROUTES, of)),)
 
-    def _begin(self) -> None:
-        for session, table in zip(self._link.sessions, self._comparison.tables, strict=True):
-            layout = LAYOUT.format(table=f"({oids_of([table.name])})")
-            session.begin(f"SELECT {layout}", lock=table.name if table.lockable else None)
+    def _flagged_routes(self) -> Selection:
+        if self._past.covered is None:
+            raise AuditError("No run has compared this table with these keys and filters. Run the audit first.")
+        return (self._past.flagged(self._past.covered),) if self._only_flagged else ()
 
-    def _check_layout(self) -> None:
-        """The queries were written for the columns that the catalog showed. Under other types a cast could round."""
-        for session, table in zip(self._link.sessions, self._comparison.tables, strict=True):
-            if session.opening_row[0] != table.layout:
-                raise AuditError(f"The {session.database}'s {table.name} was altered during the audit. Run it again.")
+    @property
+    def _only_flagged(self) -> bool:
+        # Without a key, a row that is edited becomes another row, so the whole table is checked again.
+        return self._unit.run.is_recheck and not self.comparison.keyless
 
-    def _count_keys_in_postgres(self, located: Located) -> None:
-        if not (self._comparison.local_key or any(map(self._comparison.unique_on, Side))):
-            self._announce("counting keys", located.rows.source)
-            statement = self._queries.distinct_keys(Side.SOURCE, self._scope)
-            [[(self._source_keys,)]] = self._link.sessions.source.query(statement)
+    @property
+    def _counts_keys_in_postgres(self) -> bool:
+        return not (self._only_flagged or self.comparison.local_key or any(map(self.comparison.unique_on, Side)))
 
-    def _passes(self, located: Located) -> list[list[_Fetch]]:
-        """What to fetch. The fetches of one pass are classified together, and no key is in two passes."""
-        comparison, scope = self._comparison, self._scope
-        # With one side empty there are no values to compare.
-        slim = [*comparison.key, *located.hot]
-        fields = slim + [field for field in comparison.fields if field not in slim and min(located.rows)]
-        nominated = all(sieve.buckets for sieve in located.nominated)
-        whole = [_Fetch(fields, scope + located.nominated, located.nominated_rows)] if nominated else []
-        rest = _Fetch(slim, scope, max(located.rows), unless=located.nominated)
-        if comparison.local_key and not comparison.keyless and max(located.rows):
-            # A bucket that is equal on both sides may still hold another spelling of a key.
-            return [[*whole, rest]]
-        return [[fetch] for fetch in (*whole, *([rest] if located.hot else []))]
+    def _snapshot_query(self, side: Side) -> str:
+        return snapshot_query(self.comparison.tables[side], self._queries.servers[side])
 
-    def _fetch(self, fetches: list[_Fetch], prefix: Path) -> Both[Spool]:
-        rows = sum(fetch.rows for fetch in fetches)
-        self._announce("fetching", 3 * rows)
-        widest = fetches[0].fields
-        table = self._comparison.tables.source
-        share_of_row = len(widest) / len(table.columns)
-        row_bytes = 60 + max(table.estimated_bytes / max(table.estimated_rows, 1) * share_of_row, 16 * len(widest))
-        parts = min(1 + int(2 * rows * row_bytes * _PARTS_PER_BATCH / self._tools.tuning.batch_bytes), ROUTES)
+    def _snapshots(self, rows: Both[tuple[object, ...]]) -> Both[Snapshot]:
+        return Both.of(lambda side: read_snapshot(rows[side], self.comparison.tables[side], side))
 
-        def fetch_side(side: Side) -> Spool:
-            spool = Spool(prefix.with_name(f"{prefix.name}-{side}"), parts)
-            for fetch in fetches:
-                select = self._queries.fetch(side, fetch.fields, fetch.selection, fetch.unless)
-                for chunk in self._link.sessions[side].stream(select, self._queries.effort(side, fetch.rows)):
-                    lines = chunk.splitlines(keepends=True)
-                    if self._comparison.local_key:
-                        lines = with_identities(
-                            lines, self._comparison.key, self._judges, len(widest) - len(fetch.fields)
-                        )
-                    spool.add(lines)
-            return spool
+    def _locate(self, link: Link) -> Located:
+        locator = Locator(link, self._queries, self._scope, self._tools.tuning, self._announce)
+        if self._incremental:
+            link.each(lambda side: link.sessions[side].query())
+            snapshots = self._snapshots(link.sessions.map(lambda session: session.opening_row))
+            self._full_scan_because = self._past.why_not_incremental(snapshots)
+            if (own := self._past.own) and not self._full_scan_because:
+                return locator.locate_since(own.snapshots, self._past.flagged(own))
+        return locator.locate()
 
-        return self._link.each(fetch_side)
+    def _fetch_and_classify(
+        self, fetcher: Fetcher, judges: dict[Field, Judge], snapshots: Both[Snapshot], scratch: Path
+    ) -> None:
+        bench, batch_bytes = self._tools.bench, self._tools.tuning.batch_bytes
+        self._announce("fetching", 3 * fetcher.estimated_rows)
+        with ThreadPoolExecutor() as meanwhile:
+            meanwhile.submit(bench.prepare, with_functions=False)
+            fetched = fetcher.fetch(scratch, batch_bytes)
 
-    def _classify(self, fields: Sequence[Field], spools: Both[Spool], scratch: Path) -> None:
-        self._announce("classifying", 2 * max(spool.rows for spool in spools))
-        for batch in batches(spools, self._tools.tuning.batch_bytes):
-            with self._tools.bench.desk(self._judges.values(), batch.is_large) as desk:
-                classifier = Classifier(desk, self._comparison, fields, self._judges)
-                classifier.load(batch)
-                if self._comparison.local_key and not self._comparison.keyless:
-                    self._source_keys = (self._source_keys or 0) + classifier.source_keys()
-                self._recorder.record(desk, classifier.findings(), scratch)
+        self._announce("classifying", 2 * fetcher.estimated_rows)
+        ledger = Ledger(self._past, snapshots, self._unit.run.id, self._tools.now)
+        open_before = sum(baseline.open for baseline in self._past.ledgers)
+        if open_before:
+            with bench.desk((), large=True) as desk:
+                ledger.load(desk, self._tools.store, scratch)
+            self._history_loss = ledger.loss
+        for group in fetched:
+            for batch in batches(group.spools, batch_bytes):
+                with bench.desk(judges.values(), batch.is_large) as desk:
+                    classifier = Classifier(desk, self.comparison, group.fields, judges)
+                    classifier.load(batch)
+                    if self.comparison.needs_every_key:
+                        self._source_keys += classifier.source_keys()
+                    self._recorder.record(desk, ledger.dated(classifier.findings(), self._only_flagged), scratch)
+        if open_before and self._recorder.open_files:
+            with bench.desk((), large=True) as desk:
+                self._resolved = ledger.resolved(desk, list(self._recorder.open_files.values()))
+
+    def _outcome(self, rows: Both[int], snapshots: Both[Snapshot]) -> RowOutcome:
+        recorder, last = self._recorder, self._past.covered
+        same, emptied = self._same(rows), self._past.emptied(rows)
+        keys, baselines = same + recorder.count, []
+        if self._only_flagged and last:
+            same, keys, emptied = last.open - recorder.count, last.keys, last.emptied
+            rows = Both.of(lambda side: same + recorder.rows_found[side])
+        elif not self._unit.run.is_recheck:
+            baselines = [self._baseline(rows, keys, emptied, snapshots)]
+        return RowOutcome(
+            pair=self._pair,
+            shard=self._unit.shard,
+            method=self.comparison.method(),
+            incremental=self._incremental and not self._full_scan_because,
+            full_scan_because=self._full_scan_because,
+            history_loss=self._history_loss,
+            rows=rows,
+            keys=keys,
+            same=same,
+            resolved=self._resolved,
+            emptied=emptied,
+            tallies=recorder.tallies(),
+            mismatches_by_column=recorder.mismatches_by_column,
+            findings_files=recorder.files,
+            sample_files=recorder.write_sample(),
+            baselines=baselines,
+        )
+
+    def _baseline(self, rows: Both[int], keys: int, emptied: list[Side], snapshots: Both[Snapshot]) -> Baseline:
+        return Baseline(
+            pair=self._pair,
+            run_id=self._unit.run.id,
+            taken_at=self._tools.now,
+            scope=self._past.scope,
+            hashing=self._past.hashing,
+            snapshots=snapshots,
+            rows=rows,
+            keys=keys,
+            emptied=emptied,
+            open=sum(tally.count for tally in self._recorder.tallies() if tally.status.is_real),
+            files=list(self._recorder.open_files),
+            routes=Sieve(0, ROUTES, self._recorder.routes).bitmap() if self._recorder.routes else "",
+        )
 
     def _same(self, rows: Both[int]) -> int:
         """A key that is the same is on both sides, so either side can count them."""
-        side = next(filter(self._comparison.unique_on, Side), None)
-        if side:
+        if side := next(filter(self.comparison.unique_on, Side), None):
             return rows[side] - self._recorder.rows_found[side]
-        return (self._source_keys or 0) - self._recorder.source_keys_found
+        return self._source_keys - self._recorder.source_keys_found
 
     def _announce(self, activity: str, rows: int) -> None:
-        cost = scan_cost(self._comparison.tables.source, rows)
+        cost = scan_cost(self.comparison.tables.source, rows)
         self._tools.progress.advance((self._pair, self._unit.shard), f"{self._pair}: {activity}", cost)
 
 
-def _refuse_comparison_with_itself(comparison: Comparison, servers: Both[Server]) -> None:
-    source, target = (
-        (
-            servers[side].identity,
-            comparison.tables[side].name,
-            comparison.filters[side],
-            [field.forms[side] for field in comparison.fields],
-        )
-        for side in Side
-    )
-    if source == target:
-        raise AuditError("The source and the target are the very same table. Check both connections.")
+def look_quickly(diffs: list[RowDiff], link: Link) -> list[RowOutcome | None]:
+    """Settles in one round trip those of many small tables that are equal."""
 
+    def ask(side: Side) -> list[list[Rows]]:
+        session, statements = link.sessions[side], [diff.quick_look(side) for diff in diffs]
+        # A table that is locked is left to its own turn, where its wait holds up no other.
+        session.begin("SELECT", locks=[diff.comparison.tables[side] for diff in diffs], impatient=True)
+        answers = iter(session.query(*(statement for own in statements for statement in own)))
+        return [[next(answers) for _ in own] for own in statements]
 
-def _check_rows_left(rows: Both[int], spools: list[Both[Spool]]) -> None:
-    """Rows that were not fetched are taken to be equal, so there must be as many on each side."""
-    source, target = (rows[side] - sum(spool[side].rows for spool in spools) for side in Side)
-    if source != target:
-        raise AuditError(
-            "The rows changed from one query to the next, within one snapshot. "
-            "Make sure that neither a view nor a filter depends on chance or the clock."
-        )
+    answers = link.each(ask)
+    return [diff.outcome_if_equal(Both(*own)) for diff, *own in zip(diffs, *answers, strict=True)]

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from .. import normalizers
 from ..config import ColumnSettings
 from ..errors import AuditError
-from ..model import Both, Method, Severity, Side
+from ..model import Both, Method, Scope, Severity, Shard, Side
 from ..pairing import ColumnPair, Pairing
 from ..postgres.forms import Form, Scale, column_form
+from ..postgres.snapshot import digest
 from ..sqltext import fill_vars, quote_name
 
 
@@ -43,6 +44,8 @@ class Comparison:
         self.key = self.fields if self.keyless else self.fields[: len(pairing.key)]
         self.gravest = max((field.severity for field in self.fields), key=lambda severity: severity.rank)
         self.local_key = any(field.identified_locally for field in self.key)
+        # Then a bucket that is equal on both sides may still hold another spelling of a key that differs.
+        self.needs_every_key = self.local_key and not self.keyless
         self.filters = Both.of(lambda side: self._filter(side, variables))
         for field in self.fields:
             self._check_tolerance(field)
@@ -62,6 +65,14 @@ class Comparison:
             filters=self.filters,
             gravest=self.gravest,
         )
+
+    def scope(self, shard: Shard) -> Scope:
+        rules = self.method().normalizers
+        key = [(pair.name, rules.get(pair.name)) for pair in self.pairing.key]
+        columns = sorted(f"{pair.name} = {pair.columns.target.name}" for pair in self.pairing.compared)
+        # Without a key, other columns make other rows.
+        rows = digest(key or columns, tuple(self.filters), tuple(shard))
+        return Scope(rows=rows, columns=columns, rules=digest(sorted(rules.items())))
 
     def _field(self, pair: ColumnPair) -> Field:
         def form(side: Side) -> Form:

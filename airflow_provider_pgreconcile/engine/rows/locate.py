@@ -11,7 +11,7 @@ from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..model import Both, Side
+from ..model import Both, Side, Snapshot
 from ..postgres.session import Link, Rows
 from .comparison import Field
 from .queries import ROUTES, Queries, Selection, Sieve
@@ -32,11 +32,13 @@ class Tuning:
     saturated_share: float = 0.995  # of buckets; past it their number no longer tells how many rows differ
     hot_share: float = 0.15  # of rows; a column that differs in more is cheaper to fetch for every row
     worthwhile_bytes: int = 200_000  # that a further scan must keep off the link
+    small_table_bytes: int = 2_000_000
     batch_bytes: int = 48_000_000  # of fetched text that is classified at once
 
 
 @dataclass(frozen=True)
 class Located:
+    scope: Selection
     rows: Both[int]
     nominated: Selection  # rows to fetch whole
     nominated_rows: int  # an estimate
@@ -75,13 +77,21 @@ class Locator:
         hot = survey.hot if survey else []
         rows, sieve = self._scan((), self._first_size(expected, self._estimated_rows), hot, self._estimated_rows)
         if not min(rows):
-            return Located(rows, (sieve,), max(rows), hot)
+            return Located(self._scope, rows, (sieve,), max(rows), hot)
         if sieve.share > self._tuning.saturated_share and not survey:
             survey = self._survey(max(rows))
             expected, hot = survey.share_differing * max(rows), survey.hot
             if hot:
                 rows, sieve = self._scan((), self._first_size(expected, max(rows)), hot, max(rows))
         return self._narrow(rows, sieve, hot, expected)
+
+    def locate_since(self, before: Both[Snapshot], flagged: Sieve) -> Located:
+        """Hashes the contents only of rows written since, and of those on the routes that held findings then."""
+        self._announce("scanning for changes", 0)
+        rows, changed = self._compare_sums(
+            (), ROUTES, lambda side: self._queries.fingerprint_since(side, before[side]), 0
+        )
+        return self._narrow(rows, Sieve(0, ROUTES, {*changed.buckets, *flagged.buckets}), [], 0)
 
     def _narrow(self, rows: Both[int], sieve: Sieve, hot: list[Field], expected: float) -> Located:
         selection: Selection = (sieve,)
@@ -98,7 +108,7 @@ class Locator:
             saved = needless * math.exp(-differing / size)
             worthwhile = saved > remaining / 3 and saved * self._row_bytes > self._tuning.worthwhile_bytes
             if not worthwhile or len(selection) == _MOST_LEVELS:
-                return Located(rows, selection, remaining, hot)
+                return Located(self._scope, rows, selection, remaining, hot)
             counted, sieve = self._scan(selection, size, hot, remaining)
             selection, scanned = (*selection, sieve), max(counted)
 
@@ -113,11 +123,16 @@ class Locator:
 
     def _scan(self, selection: Selection, size: int, hot: list[Field], rows: int) -> tuple[Both[int], Sieve]:
         self._announce("narrowing" if selection else "scanning", rows)
-        level, fields = len(selection), [field for field in self._comparison.fields if field not in hot]
+        fields = [field for field in self._comparison.fields if field not in hot]
+        return self._compare_sums(selection, size, lambda side: self._queries.fingerprint(side, fields), rows)
+
+    def _compare_sums(
+        self, selection: Selection, size: int, fingerprint: Callable[[Side], str], rows: int
+    ) -> tuple[Both[int], Sieve]:
+        level = len(selection)
 
         def sums(side: Side) -> str:
-            fingerprint = self._queries.fingerprint(side, fields)
-            return self._queries.bucket_sums(side, self._scope + selection, level, size, fingerprint)
+            return self._queries.bucket_sums(side, self._scope + selection, level, size, fingerprint(side))
 
         answers = self._ask(sums, rows, size).map(lambda rows: rows[0])
         unequal = _unequal_buckets(size, answers.map(lambda answer: answer[1]))

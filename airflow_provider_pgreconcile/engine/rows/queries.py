@@ -6,10 +6,13 @@ import base64
 import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from ..model import Both, Side
+from ..errors import AuditError
+from ..model import Both, Side, Snapshot
 from ..postgres.catalog import Server
 from ..postgres.session import set_locally
+from ..postgres.snapshot import digest
 from ..sqltext import quote_name
 from .comparison import Comparison, Field
 from .fingerprint import Hasher
@@ -36,6 +39,12 @@ class Sieve:
     def share(self) -> float:
         return len(self.buckets) / self.size
 
+    @staticmethod
+    def from_bitmap(bitmap: str) -> Sieve:
+        """Of routes."""
+        bits = int.from_bytes(base64.b64decode(bitmap), "little")
+        return Sieve(0, ROUTES, [route for route in range(bits.bit_length()) if bits >> route & 1])
+
     def bitmap(self) -> str:
         bits = bytearray((self.size + 7) // 8)
         for bucket in self.buckets:
@@ -49,7 +58,7 @@ Selection = tuple[Sieve, ...]
 class Queries:
     def __init__(self, comparison: Comparison, servers: Both[Server], digest_key: str) -> None:
         self.comparison = comparison
-        self._servers = servers
+        self.servers = servers
         transcode = servers.source.encoding != servers.target.encoding
         # Postgres' own hashes depend on the processor's byte order.
         portable = servers.source.hash_probe != servers.target.hash_probe
@@ -57,11 +66,14 @@ class Queries:
         self._fresh = Hasher(secrets.token_bytes(32), sha256, transcode)
         self._digests = Hasher(bytes.fromhex(digest_key), sha256, transcode).for_purpose("digest")
         self._buckets = Hasher(bytes.fromhex(digest_key), portable, transcode)
+        forms = [(field.name, *field.forms) for field in comparison.fields]
+        self.hashing = digest(digest_key, sha256, portable, transcode, forms, list(map(comparison.unique_on, Side)))
+        self._refuse_comparison_with_itself()
 
     def effort(self, side: Side, rows: int, buckets: int = 1) -> str:
         """Settings for a query that fingerprints this many rows, which the planner cannot judge."""
         compiles = rows >= _ROWS_TO_REPAY_COMPILING and len(self.comparison.fields) <= _MOST_COLUMNS_TO_COMPILE
-        workers = self._servers[side].parallel_workers
+        workers = self.servers[side].parallel_workers
         if compiles:
             workers = min(workers, rows // _ROWS_TO_REPAY_COMPILING)
         if buckets > ROUTES:
@@ -80,6 +92,17 @@ class Queries:
 
     def fingerprint(self, side: Side, fields: Sequence[Field]) -> str:
         return self._fresh.of_row(fields, side)
+
+    def fingerprint_since(self, side: Side, before: Snapshot) -> str:
+        """The fingerprint of a row that may have been written since; of any other, just that of its key.
+
+        The sums then differ for a key that is on one side, or written on one side, or written on both but not alike.
+        """
+        xmin = f"{quote_name(self.comparison.tables[side].name.table)}.xmin"
+        # Long-frozen ids may wrap into the range, which costs only their hashing.
+        written = f"age({xmin}) <= (SELECT age('{before.xmin % 2**32}'::xid))"
+        key = self._fresh.for_purpose("key").of_row(self.comparison.key, side)
+        return f"CASE WHEN {written} THEN {self.fingerprint(side, self.comparison.fields)} ELSE {key} END"
 
     def first_rows(self, side: Side, order: Sequence[str], limit: int) -> str:
         table = self.comparison.tables[side].name.table
@@ -109,12 +132,24 @@ class Queries:
             conditions.append(f"NOT ({' AND '.join(self._passes(side, unless))})")
         return f"SELECT {', '.join(columns)} {self._rows(side, conditions)}"
 
+    def _refuse_comparison_with_itself(self) -> None:
+        comparison = self.comparison
+        sides: list[Both[Any]] = [
+            self.servers.map(lambda server: server.identity),
+            comparison.tables.map(lambda table: table.name),
+        ]
+        sides += [comparison.filters, *(field.forms for field in comparison.fields)]
+        if all(source == target for source, target in sides):
+            raise AuditError("The source and the target are the very same table. Check both connections.")
+
     def _sample(self, side: Side, groups: Sequence[Sequence[Field]], conditions: list[str]) -> str:
         hashes = ", ".join(f"({self._fresh.of_row(group, side)} & 32767)::int2" for group in groups)
         key = self._fresh.of_key(self.comparison.key, side)
         return f"SELECT {key}, ARRAY[{hashes}] {self._rows(side, conditions)}"
 
     def _bucket(self, side: Side, level: int, size: int) -> str:
+        if size == 1:
+            return "0::int8"
         return f"({self._buckets.for_purpose(f'level {level}').of_key(self.comparison.key, side)} & {size - 1})"
 
     def _passes(self, side: Side, selection: Selection) -> list[str]:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from ..config import Policy
 from ..findings import MASK, Cell, Finding, Sample
-from ..model import FORMAT_VERSION, Both, Pair, Severity, Side, Status, Tally
+from ..model import FORMAT_VERSION, MISSING, Both, Pair, Severity, Side, Status, Tally
 from ..sqltext import quote_text
 from ..store import Store
 from .comparison import Comparison
+from .ledger import read_findings, timestamp
+from .queries import FIRST_ROUTE
 from .workbench import Desk
 
 SAMPLE_SIZE = 200  # for each status
@@ -20,36 +24,45 @@ _SHOWN_CHARACTERS = 300
 
 
 class Recorder:
-    def __init__(self, comparison: Comparison, pair: Pair, store: Store, prefix: str) -> None:
+    def __init__(self, comparison: Comparison, pair: Pair, store: Store, prefix: str, now: datetime) -> None:
         self._comparison = comparison
         self._store = store
         self._prefix = prefix
         about = {**pair.model_dump(), "key_columns": [field.name for field in comparison.key]}
         self._metadata = f"{{format_version: '{FORMAT_VERSION}', pgreconcile: {quote_text(json.dumps(about))}}}"
-        self._counts: Counter[tuple[Status, Severity]] = Counter()
+        self._in_grace = _in_grace(comparison.entry, now)
+        self._counts: Counter[Tally] = Counter()
         self._sample: dict[Status, list[Finding]] = {}
         self.files: list[str] = []
+        self.open_files: dict[str, Path] = {}  # those with real findings, each with its local copy
+        self.routes: set[int] = set()
         self.mismatches_by_column: Counter[str] = Counter()
         self.rows_found: Counter[Side] = Counter()
         self.source_keys_found = 0
 
     def record(self, desk: Desk, query: str, scratch: Path) -> None:
-        file = scratch / "findings.parquet"
+        file = scratch / f"findings-{len(self.files)}.parquet"
         [(written,)] = desk.run(f"""
             COPY ({query}) TO {quote_text(str(file))}
             (FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE 30720, KV_METADATA {self._metadata});
             """)
         if not written:
             return
-        findings = f"read_parquet({quote_text(str(file))}, hive_partitioning = false)"
+        findings = read_findings([file])
         gravest = self._count(desk, findings)
         for status, severity in gravest.items():
             self._extend_sample(desk, findings, status, severity)
         self.files.append(f"{self._prefix}.{len(self.files)}.parquet")
         self._store.upload(file, self.files[-1])
+        if any(status.is_real for status in gravest):
+            self.open_files[self.files[-1]] = file
+
+    @property
+    def count(self) -> int:
+        return self._counts.total()
 
     def tallies(self) -> list[Tally]:
-        return [Tally(status=status, severity=severity, count=n) for (status, severity), n in self._counts.items()]
+        return [kind.model_copy(update={"count": count}) for kind, count in self._counts.items()]
 
     def write_sample(self) -> list[str]:
         if not self._sample:
@@ -61,10 +74,15 @@ class Recorder:
     def _count(self, desk: Desk, findings: str) -> dict[Status, Severity]:
         """Returns the gravest severity for each status that occurs."""
         gravest: dict[Status, Severity] = {}
-        for status, severity, count, source_keys, *rows in desk.run(f"""
-            SELECT status, severity, count(*), count_if(source_rows > 0), sum(source_rows), sum(target_rows)
-            FROM {findings} GROUP BY status, severity ORDER BY {_SEVERITY_RANK}"""):
-            self._counts[Status(status), Severity(severity)] += count
+        for status, severity, is_new, changed_on, in_grace, count, routes, source_keys, *rows in desk.run(f"""
+            SELECT status, severity, state IS NOT DISTINCT FROM 'new', changed_on, {self._in_grace}, count(*),
+                   list(DISTINCT route - {FIRST_ROUTE}), count_if(source_rows > 0), sum(source_rows), sum(target_rows)
+            FROM {findings} GROUP BY 1, 2, 3, 4, 5 ORDER BY {_SEVERITY_RANK}"""):
+            kind = Tally(
+                status=status, severity=severity, is_new=is_new, changed_on=changed_on, in_grace=in_grace, count=0
+            )
+            self._counts[kind] += count
+            self.routes.update(routes)
             self.source_keys_found += source_keys
             self.rows_found.update(dict(zip(Side, rows, strict=True)))
             gravest[Status(status)] = Severity(severity)
@@ -76,35 +94,38 @@ class Recorder:
 
     def _extend_sample(self, desk: Desk, findings: str, status: Status, gravest: Severity) -> None:
         kept = self._sample.setdefault(status, [])
-        if len(kept) == SAMPLE_SIZE and kept[-1].severity.rank >= gravest.rank:
+        if len(kept) == SAMPLE_SIZE and not kept[-1].in_grace and kept[-1].severity.rank >= gravest.rank:
             return
         rows = desk.run(f"""
-            SELECT key, severity, source_rows, target_rows, cells FROM {findings} WHERE status = '{status}'
-            ORDER BY {_SEVERITY_RANK} DESC, TRY_CAST(key[1] AS DOUBLE), key[1], key[2] LIMIT {SAMPLE_SIZE}""")
-        kept += [self._for_display(status, *row) for row in rows]
-        kept.sort(key=lambda finding: -finding.severity.rank)
+            SELECT struct_pack(key, status, severity, source_rows, target_rows, cells, first_seen, state, changed_on,
+                               change, in_grace := {self._in_grace})
+            FROM {findings} WHERE status = '{status}'
+            ORDER BY {self._in_grace}, {_SEVERITY_RANK} DESC, first_seen, TRY_CAST(key[1] AS DOUBLE), key[1], key[2]
+            LIMIT {SAMPLE_SIZE}""")
+        kept += [self._for_display(row) for (row,) in rows]
+        kept.sort(key=lambda finding: (finding.in_grace, -finding.severity.rank))
         del kept[SAMPLE_SIZE:]
 
-    def _for_display(
-        self,
-        status: Status,
-        key: list[str | None],
-        severity: str,
-        source: int,
-        target: int,
-        cells: list[dict[str, Any]],
-    ) -> Finding:
+    def _for_display(self, row: dict[str, Any]) -> Finding:
         masks = (field.settings.mask for field in self._comparison.key)
-        return Finding(
-            key=[MASK if masked else _excerpt(value, 0) for value, masked in zip(key, masks, strict=True)],
-            status=status,
-            severity=Severity(severity),
-            rows=Both(source, target),
-            cells=[
-                Cell(column=cell["column"], status=cell["status"], masked=cell["masked"], values=_excerpts(cell))
-                for cell in cells
-            ],
-        )
+        shown = {
+            "key": [MASK if masked else _excerpt(value, 0) for value, masked in zip(row["key"], masks, strict=True)],
+            "rows": Both(row["source_rows"], row["target_rows"]),
+            "cells": [Cell.model_validate(cell | {"values": _excerpts(cell)}) for cell in row["cells"]],
+            "first_seen": row["first_seen"] and row["first_seen"].replace(tzinfo=timezone.utc),
+            "is_new": row["state"] == "new",
+        }
+        return Finding.model_validate(row | shown)
+
+
+def _in_grace(policy: Policy, now: datetime) -> str:
+    """SQL for whether a finding is young enough to be waited for. A conflict never is."""
+    missing = f"status IN {tuple(map(str, MISSING))}"
+    one_sided_edit = f"status = '{Status.VALUE_MISMATCH}' AND changed_on IN {tuple(map(str, Side))}"
+    graces = {missing: policy.missing_grace, one_sided_edit: policy.mismatch_grace}
+    age = f"epoch({timestamp(now)} - first_seen)"
+    cases = (f"({kind} AND {age} < {grace.total_seconds()})" for kind, grace in graces.items() if grace)
+    return f"({' OR '.join(cases) or 'status IS NULL'})"
 
 
 _SEVERITY_RANK = f"list_position({[str(severity) for severity in Severity]}, severity)"

@@ -8,7 +8,8 @@ from ..config import Config
 from ..errors import closest
 from ..model import Both, Drift, Pair, Side
 from ..pairing import ColumnPair, Pairing
-from ..postgres.catalog import RELATION_KINDS, Column, Server
+from ..postgres.catalog import RELATION_KINDS, Server
+from ..postgres.tables import Column
 from ..sqltext import quote_text, tokens, unquote_name
 from .definitions import TableDefinition
 from .spelling import Spelling

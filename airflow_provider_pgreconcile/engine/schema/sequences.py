@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ..model import Drift, Pair
-from ..postgres.catalog import Catalog, Table, oids_of
+from ..postgres.catalog import Catalog, oids_of
+from ..postgres.tables import Table
 from ..sqltext import quote_name
 
 # The sequence behind an identity column, or one that a column's default calls.

@@ -1,0 +1,16 @@
+from argparse import Namespace
+
+from ..engine.config import load_config
+from ..engine.history import History
+from ..engine.store import Store
+from ..reports.history import render_history
+from ..reports.report import visible
+from . import print_output
+
+
+def execute(options: Namespace) -> int:
+    config = load_config(options.config, {"vars": dict(options.var)})
+    store = Store.at(config.output_dir, config.name)
+    results = History(store).results()
+    print_output(render_history(results) if results else visible(f"There is no run in {store.location()} yet."))
+    return 0

@@ -1,0 +1,93 @@
+"""Brings the nominated rows from both servers to the local disk."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import AuditError
+from ..model import Both, Side
+from ..postgres.session import Link
+from .cells import Judge
+from .comparison import Field
+from .locate import Located
+from .queries import ROUTES, Queries, Selection
+from .spool import Spool, with_identities
+
+_PARTS_PER_BATCH = 4
+
+
+@dataclass(frozen=True)
+class _Request:
+    fields: Sequence[Field]
+    selection: Selection
+    rows: int
+    unless: Selection | None = None
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """Rows that are classified together. No key is in two of these."""
+
+    fields: Sequence[Field]
+    spools: Both[Spool]
+
+
+class Fetcher:
+    def __init__(self, link: Link, queries: Queries, judges: dict[Field, Judge], located: Located) -> None:
+        self._link = link
+        self._queries = queries
+        self._comparison = queries.comparison
+        self._judges = judges
+        self._located = located
+        self._groups = self._plan()
+        self.estimated_rows = sum(request.rows for group in self._groups for request in group)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._groups)
+
+    def fetch(self, folder: Path, batch_bytes: int) -> list[Fetched]:
+        fetched = [self._fetch(group, folder / f"rows-{n}", batch_bytes) for n, group in enumerate(self._groups)]
+        self._link.each(lambda side: self._link.sessions[side].end())
+        # Rows that were not fetched are taken to be equal, so there must be as many on each side.
+        source, target = (self._located.rows[side] - sum(one.spools[side].rows for one in fetched) for side in Side)
+        if source != target:
+            raise AuditError(
+                "The rows changed from one query to the next, within one snapshot. "
+                "Make sure that neither a view nor a filter depends on chance or the clock."
+            )
+        return fetched
+
+    def _plan(self) -> list[list[_Request]]:
+        comparison, located = self._comparison, self._located
+        slim = [*comparison.key, *located.hot]
+        # With one side empty there are no values to compare.
+        fields = slim + [field for field in comparison.fields if field not in slim and min(located.rows)]
+        nominated = all(sieve.buckets for sieve in located.nominated)
+        whole = [_Request(fields, located.scope + located.nominated, located.nominated_rows)] if nominated else []
+        rest = _Request(slim, located.scope, max(located.rows), unless=located.nominated)
+        if comparison.needs_every_key and max(located.rows):
+            return [[*whole, rest]]
+        return [[request] for request in (*whole, *([rest] if located.hot else []))]
+
+    def _fetch(self, requests: list[_Request], prefix: Path, batch_bytes: int) -> Fetched:
+        fields, table = requests[0].fields, self._comparison.tables.source
+        column_bytes = max(table.estimated_bytes / max(table.estimated_rows, 1) / len(table.columns), 16)
+        expected_bytes = len(Side) * sum(request.rows for request in requests) * (60 + column_bytes * len(fields))
+        parts = min(1 + int(expected_bytes * _PARTS_PER_BATCH / batch_bytes), ROUTES)
+
+        def fetch_side(side: Side) -> Spool:
+            spool = Spool(prefix.with_name(f"{prefix.name}-{side}"), parts)
+            for request in requests:
+                select = self._queries.fetch(side, request.fields, request.selection, request.unless)
+                for chunk in self._link.sessions[side].stream(select, self._queries.effort(side, request.rows)):
+                    lines = chunk.splitlines(keepends=True)
+                    if self._comparison.local_key:
+                        unfetched = len(fields) - len(request.fields)
+                        lines = with_identities(lines, self._comparison.key, self._judges, unfetched)
+                    spool.add(lines)
+            return spool
+
+        return Fetched(fields, self._link.each(fetch_side))

@@ -1,0 +1,121 @@
+"""Holds tonight's findings against the earlier ones, in DuckDB: how old each is, and which side changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+
+from ..model import Both, ChangedOn, Side, Snapshot, Status
+from ..sqltext import quote_text
+from ..store import Store
+from .past import Past
+from .workbench import Desk
+
+_ID = "hash(coalesce(identity, key::VARCHAR) || ' ' || nth)"
+_REAL = f"status <> '{Status.SAME_AFTER_NORMALIZATION}'"
+_UNKNOWN, _BOTH = f"'{ChangedOn.UNKNOWN}'", f"'{ChangedOn.BOTH}'"
+_ONLY_IN = Both(f"'{Status.ONLY_IN_SOURCE}'", f"'{Status.ONLY_IN_TARGET}'")
+
+
+def read_findings(files: Iterable[Path]) -> str:
+    return f"read_parquet([{', '.join(quote_text(str(file)) for file in files)}], hive_partitioning = false)"
+
+
+def timestamp(moment: datetime) -> str:
+    return f"make_timestamp({round(moment.timestamp() * 10**6)})"
+
+
+class Ledger:
+    """The real findings that were open before tonight."""
+
+    def __init__(self, past: Past, snapshots: Both[Snapshot], run_id: str, now: datetime) -> None:
+        self._past = past
+        self._snapshots = snapshots
+        self._run_id = run_id
+        self._now = now
+        self._earlier: str | None = None
+        self.loss: str | None = None
+
+    def load(self, desk: Desk, store: Store, scratch: Path) -> None:
+        parts: list[str] = []
+        for baseline in self._past.ledgers:
+            files = [scratch / f"earlier-{len(parts)}-{n}.parquet" for n in range(len(baseline.files))]
+            if not all(store.download(path, file) for path, file in zip(baseline.files, files, strict=True)):
+                self.loss = (
+                    f"The findings of run {baseline.run_id} are gone from {store.location()}, so ages now count from "
+                    "this run. Leave it to keep_runs to delete old runs."
+                )
+            elif files:
+                parts.append(f"""
+                    SELECT {_ID} AS id, first_seen, {baseline is self._past.covered} AS covered,
+                           {baseline.run_id == self._run_id} AND state = 'new' AS new_in_this_run,
+                           if({baseline.hashing == self._past.hashing},
+                              struct_pack(status, changed_on, change, source_digest, target_digest), NULL) AS was
+                    FROM {read_findings(files)} WHERE {_REAL}""")
+        if parts:
+            # Rows without a key that differ only in a masked column share an id.
+            desk.run(f"""COPY (
+                SELECT id, min(first_seen) AS seen, count_if(covered)::BIGINT AS covered,
+                       bool_and(new_in_this_run) AS new_in_this_run, any_value(was) FILTER (covered) AS was
+                FROM ({" UNION ALL ".join(parts)}) GROUP BY id) TO {quote_text(str(scratch / "ledger.parquet"))}""")
+            self._earlier = read_findings([scratch / "ledger.parquet"])
+
+    def dated(self, findings: str, only_flagged: bool) -> str:
+        """Adds the history to a query for findings."""
+        joined, seen, is_new = f"({findings}) found", timestamp(self._now), "true"
+        changed_on, change = self._first_direction()
+        if self._earlier:
+            joined += f" {'' if only_flagged else 'LEFT'} JOIN {self._earlier} earlier ON earlier.id = {_ID}"
+            seen, is_new = f"coalesce(seen, {seen})", "coalesce(new_in_this_run, true)"
+            changed_on = f"if(earlier.id IS NULL, {changed_on}, {_carried_direction()})"
+            change = f"if(earlier.id IS NULL, {change}, if(was.status = status, was.change, NULL))"
+        return f"""
+            SELECT found.*, if({_REAL}, {seen}, NULL) AS first_seen,
+                   if({_REAL}, if({is_new}, 'new', 'still_open'), NULL) AS state,
+                   if({_REAL}, {changed_on}, NULL) AS changed_on, ({change})::VARCHAR AS change
+            FROM {joined}"""
+
+    def resolved(self, desk: Desk, tonight: list[Path]) -> int:
+        if not self._earlier:
+            return 0
+        still_open = f"SELECT {_ID} AS id FROM {read_findings(tonight)} WHERE {_REAL}"
+        [(count,)] = desk.run(f"SELECT sum(covered) FROM {self._earlier} ANTI JOIN ({still_open}) USING (id)")
+        return int(count or 0)
+
+    def _first_direction(self) -> tuple[str, str]:
+        """For a key that agreed at the last comparison: the side that changed, and how a one-sided row came to be."""
+        written = Both.of(self._written_since)
+        sides = [f"WHEN status = '{Status.VALUE_MISMATCH}' THEN {_sides_named(written)}"]
+        changes = []
+        for side in Side:
+            # Without a key, nothing tells which of several equal rows is the odd one.
+            alone = f"WHEN status = {_ONLY_IN[side]} AND nth = 1 THEN CASE {written[side]}"
+            sides.append(f"{alone} WHEN true THEN '{side}' WHEN false THEN '{side.other}' ELSE {_UNKNOWN} END")
+            changes.append(f"{alone} WHEN true THEN 'new' WHEN false THEN 'deleted' END")
+        return f"CASE {' '.join(sides)} ELSE {_UNKNOWN} END", f"CASE {' '.join(changes)} END"
+
+    def _written_since(self, side: Side) -> str:
+        """True, false or, where the row's xmin does not tell, NULL."""
+        before = None if self.loss else self._past.last_snapshot(side, self._snapshots)
+        if before is None:
+            return "NULL::BOOLEAN"
+        # A row keeps only the low 32 bits of its transaction's id. Ids below 3 mean that it is frozen.
+        xid = f"({before.xmin} + (({side}_xmin - {before.xmin % 2**32}) & {2**32 - 1}))"
+        # A snapshot lists no subtransactions, so an id within its range that it does not list proves nothing.
+        return f"""(CASE WHEN {side}_xmin < 3 OR {xid} >= {self._snapshots[side].xmax} THEN false
+            WHEN {xid} >= {before.xmax} OR list_contains({before.running}::BIGINT[], {xid}) THEN true END)"""
+
+
+def _sides_named(changed: Both[str]) -> str:
+    return f"""CASE WHEN {changed.source} AND {changed.target} THEN {_BOTH}
+        WHEN {changed.source} AND NOT {changed.target} THEN '{Side.SOURCE}'
+        WHEN {changed.target} AND NOT {changed.source} THEN '{Side.TARGET}' ELSE {_UNKNOWN} END"""
+
+
+def _carried_direction() -> str:
+    """For a key that differed already: the sides that had changed, and those whose digest has changed since."""
+    changed = Both.of(
+        lambda side: f"(was.changed_on IN ('{side}', {_BOTH}) OR was.{side}_digest IS DISTINCT FROM {side}_digest)"
+    )
+    return f"if(was.status = status AND was.changed_on <> {_UNKNOWN}, {_sides_named(changed)}, {_UNKNOWN})"

@@ -1,0 +1,117 @@
+"""What earlier comparisons of a pair are good for tonight: ages, directions, and leaving old rows unread."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..model import Baseline, Both, Scope, Side, Snapshot
+from ..postgres.types import Type
+from ..sqltext import tokens, unquote_name
+from .comparison import Comparison
+from .queries import ROUTES, Sieve
+
+_HALF_OF_ALL_XIDS = 2**31 - 10_000_000  # beyond it Postgres cannot order them; less a margin for the scan itself
+_PLAIN_WORDS = re.compile(r"and|or|not|is|null|true|false|in|i?like|between|distinct|from|[-+*/%<>=!(),]|[\d.]+")
+_MOVING_TIMES = re.compile(r"now|today|tomorrow|yesterday", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Past:
+    """`hashing` identifies how rows are routed and digested. Both mean the same only where it is the same."""
+
+    comparison: Comparison
+    scope: Scope
+    hashing: str
+    baselines: list[Baseline]  # the newest first
+
+    @property
+    def own(self) -> Baseline | None:
+        """The last comparison of just these rows and columns, by just these rules."""
+        return next((baseline for baseline in self.baselines if baseline.scope == self.scope), None)
+
+    @property
+    def covered(self) -> Baseline | None:
+        """The last comparison whose findings are all checked again tonight, so that they can be resolved."""
+        return next((baseline for baseline in self.baselines if self.scope.covers(baseline.scope)), None)
+
+    @property
+    def ledgers(self) -> list[Baseline]:
+        """The comparisons whose findings keep their age."""
+        return [
+            *self.baselines[:1],
+            *([self.covered] if self.covered and self.covered is not self.baselines[0] else []),
+        ]
+
+    def emptied(self, rows: Both[int]) -> list[Side]:
+        last = self.covered
+        return [side for side in Side if last and not rows[side] and (last.rows[side] or side in last.emptied)]
+
+    def last_snapshot(self, side: Side, now: Both[Snapshot]) -> Snapshot | None:
+        """The snapshot at which every key without a finding agreed, if a side's `xmin` can still be held against it."""
+        own = self.own
+        if not own or own is not self.covered or self._filter_may_drift() or not self.comparison.tables[side].has_xmin:
+            return None
+        if not all(_same_history(own.snapshots[either], now[either]) for either in Side):
+            return None
+        return own.snapshots[side] if own.snapshots[side].storage == now[side].storage else None
+
+    def flagged(self, baseline: Baseline) -> Sieve:
+        """The routes that hold the baseline's findings; all routes, where that cannot be told."""
+        told = baseline.hashing == self.hashing and not self.comparison.local_key
+        return Sieve.from_bitmap(baseline.routes) if told else Sieve(0, ROUTES, range(ROUTES))
+
+    def why_not_incremental(self, now: Both[Snapshot]) -> str | None:
+        """An incremental run assumes that a key which agreed, and has not been written since, still does."""
+        comparison, own = self.comparison, self.own
+        if not all(table.has_xmin for table in comparison.tables):
+            return "a side has no xmin to go by: it is a view or a foreign table, or only its columns are granted"
+        if comparison.keyless or not all(map(comparison.unique_on, Side)):
+            return "the key is normalized, or is not enforced unique and NOT NULL on both sides"
+        if self._filter_may_drift():
+            return "the filter may depend on the time or on other tables"
+        if any(
+            _names_an_object(pair.columns[side].type.walk()) for pair in comparison.pairing.compared for side in Side
+        ):
+            return "a column refers to database objects, which can be renamed"
+        if own is None:
+            return "the compared rows, columns or rules have changed" if self.baselines else "there is no earlier run"
+        for side in Side:
+            before = own.snapshots[side]
+            if not _same_history(before, now[side]):
+                return f"the {side} is another database, or its transaction ids have gone back or too far"
+            if before.boot != now[side].boot:
+                return f"the {side} has restarted, as it would after a restore"
+            if before.storage != now[side].storage:
+                return f"the {side}'s table has been rewritten, or its columns, types or partitions have changed"
+        if own.hashing != self.hashing:
+            return "the fingerprint, its key or the table's unique key has changed"
+        if self.flagged(own).share > 0.5:
+            return "the last run had too many findings for that to be faster"
+        return None
+
+    def _filter_may_drift(self) -> bool:
+        """Whether a row might enter or leave the filter without being written. Only plain comparisons cannot."""
+        columns = {name for table in self.comparison.tables for name in table.columns}
+        for condition in filter(None, self.comparison.filters):
+            words = tokens(condition)
+            for word, following in zip(words, [*words[1:], ""], strict=True):
+                name = unquote_name(word) if word.startswith('"') else word.lower()
+                is_column = name in columns and following != "(" and not _is_value_keyword(word)
+                is_literal = word.startswith("'") and not _MOVING_TIMES.search(word)
+                if not (is_column or is_literal or _PLAIN_WORDS.fullmatch(word.lower())):
+                    return True
+        return False
+
+
+def _is_value_keyword(word: str) -> bool:
+    return word.lower().startswith(("current_", "localtime")) or word.lower() in ("select", "table", "user")
+
+
+def _names_an_object(parts: Iterable[Type]) -> bool:
+    return any(part.name.startswith("reg") or part.name == "aclitem" for part in parts)
+
+
+def _same_history(before: Snapshot, now: Snapshot) -> bool:
+    return before.database == now.database and before.xmax <= now.xmax < before.xmin + _HALF_OF_ALL_XIDS

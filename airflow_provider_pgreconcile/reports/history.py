@@ -1,0 +1,39 @@
+"""The runs that are kept, as a table with a line for each trend."""
+
+from collections.abc import Callable, Sequence
+
+from ..engine.model import MISMATCHES, MISSING, AuditResult, Verdict
+
+_BARS = "▁▂▃▄▅▆▇█"
+_TREND_RUNS = 60
+_COLUMNS: dict[str, Callable[[AuditResult], int]] = {
+    "Mismatches": lambda result: result.total(*MISMATCHES),
+    "Missing": lambda result: result.total(*MISSING),
+    "New": lambda result: result.history["new"],
+    "Still open": lambda result: result.history["still_open"],
+    "Overdue": lambda result: result.history["overdue"],
+    "Resolved": lambda result: result.history["resolved"],
+}
+
+
+def render_history(results: Sequence[AuditResult]) -> str:
+    lines = [f"{'Run':30}{'Verdict':16}{'Tables':>7}{''.join(f'{name:>12}' for name in _COLUMNS)}"]
+    for result in results:
+        checked = [table for table in result.tables if table.rows.method]
+        verdict = f"{result.verdict}{' (recheck)' if result.run.is_recheck else ''}"
+        counts = "".join(f"{count(result):12,}" if checked else f"{'-':>12}" for count in _COLUMNS.values())
+        lines.append(f"{result.run.id:30}{verdict:16}{f'{len(checked)}/{len(result.tables)}':>7}{counts}")
+
+    # A run that could not check everything would look like an improvement.
+    audits = [result for result in results if not result.run.is_recheck and result.verdict is not Verdict.ERROR]
+    if len(audits := audits[-_TREND_RUNS:]) > 1:
+        lines += ["", f"Trend over {len(audits)} runs without errors:"]
+        lines += [
+            _trend(name, [_COLUMNS[name](result) for result in audits]) for name in ("Mismatches", "Missing", "Overdue")
+        ]
+    return "\n".join(lines)
+
+
+def _trend(name: str, counts: list[int]) -> str:
+    bars = "".join(_BARS[-(-count * (len(_BARS) - 1) // max(*counts, 1))] for count in counts)
+    return f"  {name:12}{bars}  {counts[0]:,} -> {counts[-1]:,}"

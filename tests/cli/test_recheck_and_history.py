@@ -1,0 +1,55 @@
+import json
+from pathlib import Path
+
+import pytest
+
+TABLES = """CREATE TABLE t (who text PRIMARY KEY, n int);
+            INSERT INTO t SELECT 'k' || n, n FROM generate_series(1, 9000) n;
+            CREATE TABLE clean (id int)"""
+
+
+@pytest.mark.parametrize("settings", [{}, {"who": {"normalizer": "normalize_casing"}}], ids=["plain", "normalized"])
+def test_recheck_looks_at_the_flagged_keys_alone(pgreconcile, dbs, settings):
+    dbs.load(TABLES, target="UPDATE t SET n = -n WHERE n <= 2; DELETE FROM t WHERE n = 3")
+    config = dbs.config_file({"source_table": "t", "column_settings": settings}, "clean")
+    assert pgreconcile("run", "--config", config).code == 1
+
+    dbs.target.sql("UPDATE t SET n = 0 WHERE n > 0; UPDATE t SET n = 1 WHERE n = -1; INSERT INTO clean VALUES (1)")
+    assert pgreconcile("recheck", "--config", config, "--json-output", "s.json").code == 1
+    [table] = json.loads(Path("s.json").read_bytes())["tables"]
+    assert [table["counts"][status] for status in ("same", "value_mismatch", "only_in_source")] == [1, 1, 1]
+    assert table["history"] == {"new": 0, "still_open": 2, "overdue": 0, "resolved": 1}
+
+    dbs.target.sql("UPDATE t SET n = 2 WHERE n = -2; INSERT INTO t VALUES ('k3', 3)")
+    done = pgreconcile("recheck", "--config", config)
+    assert (done.code, "All 3 flagged key(s) now agree" in done.out) == (0, True)
+    assert "8997 real mismatch(es)" in pgreconcile("run", "--config", config).out
+
+
+def test_recheck_does_not_take_many_flagged_rows_for_most_of_the_table(pgreconcile, dbs):
+    config = dbs.load(TABLES, target="DELETE FROM t WHERE n <= 200").config_file()
+    assert [pgreconcile(command, "--config", config).code for command in ("run", "recheck")] == [0, 0]
+
+
+def test_recheck_needs_a_run_of_each_table(pgreconcile, dbs):
+    config = dbs.load(TABLES).config_file("t", "clean")
+    assert "Run the audit first" in pgreconcile("recheck", "--config", config).err
+    pgreconcile("run", "--config", config, "--table", "clean")
+    assert pgreconcile("recheck", "--config", config).code == 2
+    pgreconcile("run", "--config", config)
+    assert "No key is flagged" in pgreconcile("recheck", "--config", config).out
+
+
+def test_history_lists_runs_and_trends(pgreconcile, dbs):
+    config = dbs.load(TABLES).config_file()
+    assert "no run" in pgreconcile("history", "--config", config).out
+    for change in ("UPDATE t SET n = -n WHERE n <= 7", "UPDATE t SET n = -n WHERE n < -2", "ALTER TABLE t RENAME TO u"):
+        dbs.target.sql(change)
+        pgreconcile("run", "--config", config)
+    lines = pgreconcile("history", "--config", config).out.splitlines()
+    assert [" ".join(line.split()[1:]) for line in lines[1:4]] == [
+        "fail 1/1 7 0 7 0 0 0",
+        "fail 1/1 2 0 0 2 0 5",
+        "error 0/1 - - - - - -",
+    ]
+    assert "  Mismatches  █▃  7 -> 2" in lines

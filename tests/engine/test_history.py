@@ -1,0 +1,200 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from dev.cluster import free_port
+
+FIRST_NIGHT = datetime(2027, 3, 1, 2, tzinfo=timezone.utc)
+TABLE = """CREATE TABLE t (id int PRIMARY KEY, grade text, ward int);
+           INSERT INTO t SELECT n, 'minor', n % 2 FROM generate_series(1, 20) n"""
+
+
+def night(number):
+    return FIRST_NIGHT + timedelta(days=number - 1)
+
+
+def ledger(audited):
+    """For each key: the night when it was first seen, the side that changed, and how if it is on one side."""
+    return {
+        int(row["key"][0]): " ".join(
+            filter(
+                None, [str((row["first_seen"] - night(0).replace(tzinfo=None)).days), row["changed_on"], row["change"]]
+            )
+        )
+        for row in audited.findings
+    }
+
+
+def insert(key):
+    return f"INSERT INTO t VALUES ({key}, 'minor', 0);"
+
+
+def edit(key, grade):
+    return f"UPDATE t SET grade = '{grade}' WHERE id = {key};"
+
+
+def delete(key):
+    return f"DELETE FROM t WHERE id = {key};"
+
+
+DOWN = "the target is down"
+# What happens by day on the source and on the target. Then the night's verdict; its new, still open, overdue and
+# resolved findings; and its ledger.
+FORTNIGHT = [
+    ("", insert(21), "warn", (1, 0, 0, 0), {21: "1 unknown"}),
+    (insert(21), insert(22) + insert(23), "warn", (2, 0, 0, 1), {22: "2 target new", 23: "2 target new"}),
+    (insert(22), edit(23, "major"), "warn", (0, 1, 0, 1), {23: "2 target new"}),
+    ("", DOWN, "error", (0, 0, 0, 0), {}),
+    ("", "", "fail", (0, 1, 1, 0), {23: "2 target new"}),
+    (insert(23) + edit(23, "major"), "", "pass", (0, 0, 0, 1), {}),
+    (edit(1, "major"), edit(2, "major"), "warn", (2, 0, 0, 0), {1: "7 source", 2: "7 target"}),
+    (edit(2, "major"), "UPDATE t SET ward = ward WHERE id = 1", "warn", (0, 1, 0, 1), {1: "7 source"}),
+    ("", "VACUUM FULL t", "fail", (0, 1, 1, 0), {1: "7 source"}),
+    (edit(3, "major"), edit(1, "gone") + edit(3, "gone"), "fail", (1, 1, 0, 0), {1: "7 both", 3: "10 both"}),
+    (
+        edit(1, "gone") + edit(3, "gone") + delete(4),
+        delete(5),
+        "warn",
+        (2, 0, 0, 2),
+        {4: "11 source deleted", 5: "11 target deleted"},
+    ),
+    (delete(5), edit(4, "major"), "warn", (0, 1, 0, 1), {4: "11 both deleted"}),
+    (insert(4), "", "fail", (0, 1, 0, 0), {4: "11 unknown"}),
+    (edit(4, "major"), "", "pass", (0, 0, 0, 1), {}),
+]
+
+
+@pytest.mark.parametrize("incremental", [False, True])
+def test_a_fortnight(dbs, incremental):
+    dbs.load(TABLE)
+    for number, (on_source, on_target, verdict, history, expected) in enumerate(FORTNIGHT, 1):
+        settings = {"mismatch_grace": "2d", "keep_runs": 1}
+        if on_target is DOWN:
+            settings["databases"] = {
+                "source": {"url": dbs.source.url},
+                "target": {"host": "127.0.0.1", "port": free_port()},
+            }
+        else:
+            dbs.load("", on_source, on_target)
+        audited = dbs.audit({"source_table": "t", "incremental": incremental}, at=night(number), **settings)
+        counts = tuple(audited.result.history[key] for key in ("new", "still_open", "overdue", "resolved"))
+        assert (number, audited.verdict, counts, ledger(audited)) == (number, verdict, history, expected)
+    assert len(list(dbs.folder.glob("runs/audit/2*"))) == 1
+
+
+@pytest.fixture
+def late(dbs):
+    """Key 30 has been missing on the target since the first night."""
+    dbs.load(f"{TABLE}; CREATE TABLE u (id int)", source=insert(30)).audit("t", "u", at=night(1))
+    return dbs
+
+
+@pytest.mark.parametrize(
+    ("tables", "settings"),
+    [
+        pytest.param(["t", "u"], {"only": ["u"]}, id="only-some-tables"),
+        pytest.param(["u"], {}, id="left-out-of-the-config"),
+        pytest.param([{"source_table": "t", "where": "1 / 0 = id"}], {}, id="error"),
+        pytest.param([{"source_table": "t", "where": "id < 10"}], {}, id="narrower-filter"),
+        pytest.param(
+            [{"source_table": "t", "columns": ["ward"], "severity": "low"}], {"strict": True}, id="other-edit"
+        ),
+        pytest.param(["t"], {"fingerprint": "sha256"}, id="other-fingerprint"),
+    ],
+)
+def test_runs_in_between_neither_resolve_a_finding_nor_reset_its_age(late, tables, settings):
+    for number in (2, 3):
+        assert not late.audit(*tables, at=night(number), keep_runs=1, **settings).result.history["resolved"]
+    audited = late.audit(at=night(4), keep_runs=1)
+    assert (audited.verdict, ledger(audited)) == ("fail", {30: "1 unknown"})
+    assert audited.summary["tables"][0]["history"] == {"new": 0, "still_open": 1, "overdue": 1, "resolved": 0}
+
+
+def test_a_filter_that_changes_every_night_does_not_reset_ages(late):
+    verdicts = [late.audit({"source_table": "t", "where": f"id > {n}"}, at=night(n)).verdict for n in (2, 3, 4)]
+    assert verdicts == ["warn", "warn", "fail"]
+
+
+def test_ages_outlive_a_change_of_the_keys_type(late):
+    late.load("ALTER TABLE t ALTER id TYPE numeric, ADD more int")
+    assert ledger(late.audit(at=night(2))) == {30: "1 unknown"}
+
+
+def test_runs_at_the_same_time_lose_nothing(dbs):
+    dbs.load(TABLE, source="INSERT INTO t VALUES (30, '', 0), (31, '', 1)")
+    slices = [{"source_table": "t", "where": f"ward = {ward} AND (SELECT true FROM pg_sleep(0.1))"} for ward in (0, 1)]
+    for number in (1, 2, 3):
+        with ThreadPoolExecutor() as threads:
+            runs = [threads.submit(dbs.audit, entry, at=night(number), keep_runs=1) for entry in slices * 2]
+        assert [ledger_of_samples(run.result()) for run in runs] == [{30: night(1)}, {31: night(1)}] * 2
+
+
+def ledger_of_samples(audited):
+    return {int(finding.key[0]): finding.first_seen for finding in audited.report.findings(audited.table)}
+
+
+def test_an_emptied_table_gets_no_grace_for_as_long_as_it_is_empty(dbs):
+    assert dbs.load(TABLE).audit(at=night(1)).verdict == "pass"
+    dbs.target.sql("TRUNCATE t")
+    for number in (2, 3):
+        audited = dbs.audit(at=night(number))
+        assert (audited.verdict, audited.table.overdue) == ("fail", 20)
+    assert dbs.audit(name="never-filled").verdict == "warn"
+
+
+@pytest.mark.parametrize(("seconds", "verdict"), [(4.9, "warn"), (5, "fail")])
+def test_the_grace_ends_on_time(late, seconds, verdict):
+    assert late.audit(at=night(1) + timedelta(seconds=seconds), missing_grace="5s").verdict == verdict
+
+
+def test_a_write_under_a_savepoint_that_was_open_during_the_last_run_is_unknown(dbs):
+    dbs.load(TABLE)
+    with psycopg.connect(dbs.source.url) as writer:
+        writer.execute(f"{edit(1, 'x')} SAVEPOINT s; {edit(2, 'x')} RELEASE s")
+        dbs.source.sql("SELECT pg_current_xact_id()")
+        assert dbs.audit(at=night(1)).verdict == "pass"
+    assert ledger(dbs.audit({"source_table": "t", "incremental": True}, at=night(2))) == {1: "2 source", 2: "2 unknown"}
+
+
+@pytest.mark.parametrize(
+    ("entry", "on_target"),
+    [
+        ({}, "ALTER TABLE t ALTER ward TYPE bigint"),
+        ({"where": "now() IS NOT NULL"}, ""),
+        ({"target_table": "v"}, ""),
+    ],
+)
+def test_direction_is_unknown_where_xmin_does_not_tell(dbs, entry, on_target):
+    dbs.load(TABLE, target="CREATE VIEW v AS SELECT id, grade, 1 - (id + 1) % 2 AS ward FROM t")
+    dbs.audit({"source_table": "t", **entry}, at=night(1))
+    dbs.load("", edit(1, "major"), on_target)
+    assert ledger(dbs.audit({"source_table": "t", **entry}, at=night(2))) == {1: "2 unknown"}
+
+
+def test_findings_deleted_by_hand_are_an_error_once(late):
+    shutil.rmtree(next(late.folder.glob("runs/audit/*/findings")))
+    assert "are gone" in late.audit(at=night(2)).table.error
+    assert late.audit(at=night(3)).verdict == "warn"
+
+
+@pytest.mark.parametrize(("content", "cause"), [("{", "is damaged"), ('{"format_version": 99}', "later version")])
+def test_a_history_that_cannot_be_read_is_an_error(late, content, cause):
+    next(late.folder.glob("runs/audit/*/history.json")).write_text(content)
+    audited = late.audit(at=night(2), keep_runs=1)
+    assert (audited.verdict, cause in audited.report.headline()) == ("error", True)
+    assert len(list(late.folder.glob("runs/audit/*/summary.json"))) == 2
+
+
+def test_pruning_deletes_only_our_own_runs(late):
+    folder = Path(late.audit(at=night(2)).store.location())
+    strangers = [folder / "notes/mine.txt", folder / "20200101T000000.000000Z-abcd/mine.txt"]
+    for path in strangers:
+        path.parent.mkdir()
+        path.touch()
+    late.audit(at=night(9), keep_runs=2)
+    assert all(path.exists() for path in strangers)
+    assert [path.parent.name[:8] for path in sorted(folder.glob("*/summary.json"))] == ["20270302", "20270309"]
