@@ -37,8 +37,14 @@ def measure(
         names = [name for (name,) in clusters[0].execute(f"{columns} AND attnum > 0")]
         command = contender.prepare(Job(urls, workload.tables, names, folder))
 
+        if workload.toggle and not contender.is_peer:
+            clusters[1].execute(workload.toggle)
+            subprocess.run(command.arguments, check=True, capture_output=True)
+            clusters[1].execute(workload.toggle)
+
         cpu_before = _server_cpu(clusters)
         with (folder / "output").open("w") as output:
+            bytes_before = [relay.bytes for relay in relays]
             started = time.perf_counter()
             process = subprocess.Popen(command.arguments, stdout=output, stderr=output, env=command.environment or None)
             _, status, usage = os.wait4(process.pid, 0)
@@ -55,7 +61,8 @@ def measure(
             raise RuntimeError(f"answered {answer}, not {workload.answer}")
     elif process.returncode:
         raise RuntimeError(printed[-500:])
-    return Measurement(seconds, usage.ru_maxrss * 1024, server_seconds, max((r.bytes for r in relays), default=None))
+    moved = (relay.bytes - before for relay, before in zip(relays, bytes_before, strict=True))
+    return Measurement(seconds, usage.ru_maxrss * 1024, server_seconds, max(moved, default=None))
 
 
 def _server_cpu(clusters: Sequence[Cluster]) -> float:

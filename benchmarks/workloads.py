@@ -23,6 +23,8 @@ class Workload:
     ours: Contender = tools.COMMAND
     round_trip_seconds: float = 0
     count_bytes: bool = True
+    # SQL for the target that undoes its differences, and run again redoes them. An untimed run comes in between.
+    toggle: str | None = None
 
 
 def _pair(source: str, target: str, casing_on: str | None = None, **options: object) -> dict[str, Any]:
@@ -47,6 +49,12 @@ def workloads(rows: int) -> list[Workload]:
     return [
         replace(identical, others=[tools.reladiff(), tools.ACE_METHOD]),
         few,
+        replace(
+            few,
+            name="few, incremental",
+            tables=[_pair("inspections", "few", incremental=True)],
+            toggle=f"UPDATE few SET amount = -amount WHERE id % {rows // 100 + 11} = 0",
+        ),
         variant("percent", "percent", {"mismatches": rows // 101}, for_many),
         variant("cosmetic", "cosmetic", {"forgiven": rows}, tools.TLF_PGRECONCILE, casing_on="severity"),
         *(Workload(name, ["shapes"], [_pair(name, name)], {"mismatches": 50}, [for_few]) for name in SHAPES),

@@ -12,22 +12,23 @@ CREATE TABLE documents (id bigint PRIMARY KEY, n int, form jsonb);
 INSERT INTO documents
 SELECT n, n, jsonb_build_object('walls', md5('w' || n), 'age', n % 90, 'rooms', jsonb_build_array(n % 7, n % 11, 1.5),
                                 'owner', jsonb_build_object('name', 'owner ' || n % 5003, 'present', n % 3 = 0))
-FROM generate_series(1, :rows / 2) n;
+FROM generate_series(1, :rows) n;
 
 CREATE TABLE arrays (id bigint PRIMARY KEY, n int, readings int[], tags text[], track float8[]);
 INSERT INTO arrays
 SELECT n, n, ARRAY(SELECT n % 1000 + step FROM generate_series(1, 12) step), ARRAY['tag ' || n % 13, 'tag ' || n % 17],
        ARRAY[n / 7.0, n / 11.0, n / 13.0]::float8[]
-FROM generate_series(1, :rows / 2) n;
+FROM generate_series(1, :rows) n;
 
 CREATE TABLE long_text (id bigint PRIMARY KEY, n int, body text);
 INSERT INTO long_text
 SELECT n, n, (SELECT string_agg(md5(n || '.' || word), ' ') FROM generate_series(1, 150) word)
-FROM generate_series(1, :rows / 20) n;
+FROM generate_series(1, :rows / 10) n;
 
 DO $$ BEGIN
     EXECUTE (SELECT format('CREATE TABLE wide AS SELECT n::bigint AS id, n, %s FROM generate_series(1, :rows / 20) n',
-        string_agg(format(CASE q % 3 WHEN 0 THEN '''answer '' || (n + %s) %% 9' ELSE '(n + %s) %% 100' END, q) || ' AS q' || q, ', '))
+        string_agg(format(CASE q % 3 WHEN 0 THEN '''answer '' || (n + %s) %% 9' ELSE '(n + %s) %% 100' END, q)
+                   || ' AS q' || q, ', '))
         FROM generate_series(1, 298) q);
 END $$;
 ALTER TABLE wide ADD PRIMARY KEY (id);
