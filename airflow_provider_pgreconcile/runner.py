@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,12 +10,14 @@ from .engine.audit import Audit
 from .engine.errors import AuditError
 from .engine.findings import Finding, Sample
 from .engine.history import History
-from .engine.model import AuditResult, Pair, Run, SchemaOutcome
+from .engine.model import AuditResult, Pair, Run, SchemaOutcome, Verdict
 from .engine.store import HTML_FILE, RESULT_FILE, SUMMARY_FILE, Store
 from .engine.verdict import conclude
 from .reports.html import load_template, render_html
 from .reports.report import Report
 from .reports.summary import render_summary
+
+log = logging.getLogger(__name__)
 
 
 def run_audit(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
@@ -28,18 +31,17 @@ def run_audit(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
 
 def run_recheck(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
     """Looks again at the keys that are flagged, and at nothing else. The history stays as it is."""
-    history = History(audit.store)
-    if not history.finished:
+    latest = next((result for result in History(audit.store).results() if not result.run.is_recheck), None)
+    if latest is None:
         raise AuditError(f"There is no run in {audit.store.location()} to recheck. Run the audit first.")
+    if latest.verdict is Verdict.ERROR:
+        raise AuditError(f"The latest run, {latest.run.id}, could not check everything. Run the audit again.")
     audit.store.start(run)
-    plan = audit.plan(run, only)
-    pairs = [(unit, unit.pair(target)) for unit in plan.units for target in unit.targets]
-    # A table that no run has compared stays in, and is reported as unchecked.
-    pairs = [
-        (unit, pair) for unit, pair in pairs if not (known := history.baselines(pair)) or any(one.open for one in known)
-    ]
-    plan = plan.model_copy(update={"units": [unit for unit, _ in pairs], "drift": {}})
-    return conclude(audit.config, plan, [SchemaOutcome(pair=pair) for _, pair in pairs], audit.compare_rows(plan.units))
+    plan = audit.plan(run, only).model_copy(update={"drift": {}})
+    rows = audit.compare_rows(plan.units)
+    result = conclude(audit.config, plan, [SchemaOutcome(pair=outcome.pair) for outcome in rows], rows)
+    flagged = [table for table in result.tables if table.error or any(table.history.values())]
+    return result.model_copy(update={"tables": flagged})
 
 
 def publish(result: AuditResult, store: Store, keep_runs: int | None, last_run_id: str | None = None) -> Report:
@@ -62,8 +64,6 @@ def publish(result: AuditResult, store: Store, keep_runs: int | None, last_run_i
         # The history first: if it cannot be stored, no file must say that all is well.
         if history:
             history.add(run, (baseline for table in result.tables for baseline in table.rows.baselines))
-            if keep_runs:
-                history.prune(run, keep_runs)
         store.write(
             f"{run.id}/{RESULT_FILE}", result.model_dump_json(exclude={"tables": {"__all__": {"rows": {"baselines"}}}})
         )
@@ -71,4 +71,9 @@ def publish(result: AuditResult, store: Store, keep_runs: int | None, last_run_i
         store.write(f"{run.id}/{SUMMARY_FILE}", render_summary(report))
     except AuditError as error:
         return Report(result.with_error(error), samples)
+    try:
+        if history:
+            history.prune(run, keep_runs)
+    except AuditError as error:
+        log.warning("Old runs were not deleted. %s", error)
     return report

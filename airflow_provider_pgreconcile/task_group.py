@@ -1,11 +1,20 @@
 from __future__ import annotations
 
+from collections import UserDict
+from collections.abc import Mapping
 from inspect import signature
 from typing import Any
 
 from airflow.sdk import TaskGroup
 
 from .operators import PgReconcilePlanOperator, PgReconcileReportOperator, PgSchemaDiffOperator, PgTableDiffOperator
+
+
+class _PrivateConfig(UserDict[str, Any]):
+    """Airflow stores a mapped task's arguments in its database: a dict whole, but any other object as its text."""
+
+    def __repr__(self) -> str:
+        return "(a config, which may hold passwords)"
 
 
 class PgReconcileTaskGroup(TaskGroup):
@@ -22,6 +31,8 @@ class PgReconcileTaskGroup(TaskGroup):
         # The first task decides when the group starts, and the last one speaks for it.
         first = {key: kwargs.pop(key) for key in ("trigger_rule",) if key in kwargs}
         last = {key: kwargs.pop(key) for key in ("outlets",) if key in kwargs}
+        if isinstance(kwargs.get("config"), Mapping):
+            kwargs["config"] = _PrivateConfig(kwargs["config"])
         shared = {"task_group": self, "dag": self.dag, **kwargs}
 
         self.plan = PgReconcilePlanOperator(task_id="plan", **first, **shared)

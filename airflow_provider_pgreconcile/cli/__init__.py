@@ -4,6 +4,7 @@ import argparse
 import gc
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -16,7 +17,10 @@ _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    parser = _parser()
+    options, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        parser.error(f"unrecognized arguments: {' '.join('(a URL)' if '://' in word else word for word in unknown)}")
     try:
         # Imports make many objects and no garbage, so collecting meanwhile would only slow them.
         gc.disable()
@@ -30,6 +34,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print_error("Interrupted.")
         return _INTERRUPTED
+    except Exception:  # Python's own exit code would read as the verdict `fail`
+        traceback.print_exc()
+        return EXIT_CODES["error"]
 
 
 def print_error(message: str) -> None:

@@ -11,6 +11,6 @@ from . import print_output
 def execute(options: Namespace) -> int:
     config = load_config(options.config, {"vars": dict(options.var)})
     store = Store.at(config.output_dir, config.name)
-    results = History(store).results()
+    results = list(History(store).results())[::-1]
     print_output(render_history(results) if results else visible(f"There is no run in {store.location()} yet."))
     return 0

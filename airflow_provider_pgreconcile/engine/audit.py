@@ -29,7 +29,7 @@ from .rows.lanes import work_through
 from .rows.locate import Tuning
 from .rows.queries import Queries
 from .rows.workbench import Workbench
-from .schema.compare import TableDrift, declared_renames
+from .schema.compare import Renames, TableDrift
 from .schema.definitions import TableDefinition, read_definitions
 from .schema.objects import object_drift, objects_in_scope
 from .schema.sequences import lagging_sequences
@@ -52,7 +52,7 @@ class Audit:
         self.store = store
         self._bench = Workbench()
         self._tuning = tuning or Tuning()
-        self._renames = declared_renames(config)
+        self._renames = Renames.declared_in(config)
 
     def __enter__(self) -> Audit:
         return self
@@ -122,7 +122,7 @@ class Audit:
             self.progress.advance((outcome.pair, outcome.shard), None)
 
         def look_at_small_tables(group: list[int], link: Link) -> None:
-            with suppress(AuditError):  # each table will meet the fault again in its own turn, if it is its own
+            with suppress(Exception):  # each table will meet the fault again in its own turn, if it is its own
                 for position, outcome in zip(group, look_quickly([diffs[n] for n in group], link), strict=True):
                     if outcome:
                         finish(position, outcome)
@@ -169,7 +169,8 @@ class Audit:
         if not entry.reference(Side.SOURCE).covers_whole_schemas:
             return []
         objects = self._link.each(lambda side: objects_in_scope(entry, side, self._catalogs[side]))
-        spelling = Spelling(self._renames, (self._servers.source.version, self._servers.target.version))
+        versions = self._servers.source.version, self._servers.target.version
+        spelling = Spelling(versions, self._renames.schemas | self._renames.others)
         return object_drift(TARGET, objects, spelling)
 
     def _describe(self, units: Sequence[Unit]) -> None:

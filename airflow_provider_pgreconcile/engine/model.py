@@ -250,16 +250,18 @@ class Snapshot(Record):
 class Scope(Record):
     """What a comparison looked at."""
 
-    rows: str  # a digest of the key, the filters and the shard
+    place: str  # a digest of the two databases' addresses and the target table
+    filters: str  # a digest of the filters and the shard
+    key: list[str]
+    pairing: str  # a digest of the key with its normalizers
     columns: list[str]
-    rules: str  # a digest of the normalizers and tolerances
+    rules: str  # a digest of all normalizers and tolerances
 
-    @property
-    def id(self) -> str:
-        return repr((self.rows, self.columns, self.rules))
+    def has_rows_of(self, other: Scope) -> bool:
+        return (self.place, self.filters) == (other.place, other.filters)
 
     def covers(self, other: Scope) -> bool:
-        return self.rows == other.rows and set(self.columns) >= set(other.columns)
+        return self.has_rows_of(other) and self.pairing == other.pairing and set(self.columns) >= set(other.columns)
 
 
 class Baseline(Record):

@@ -60,6 +60,8 @@ class TableReference:
 
     @staticmethod
     def parse(typed: str) -> TableReference:
+        if "://" in typed:  # not quoted in the message, since it may hold a password
+            raise ValueError("A URL stands where a table's name should be.")
         match = _REFERENCE.fullmatch(typed)
         if not match:
             raise ValueError(f"'{typed}' is not name or schema.name. Put a name that holds a dot in double quotes.")

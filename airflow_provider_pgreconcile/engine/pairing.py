@@ -45,6 +45,8 @@ class Pairing:
         self._excluded = self._find_excluded()
 
         listed = self._find_all("columns")
+        # A pattern's list does not apply to a table that has none of its columns.
+        self._all_in_scope = not entry.columns or (entry.is_pattern and not listed)
         settings = {name: entry.column_settings[typed] for name, typed in self._find_all("column_settings").items()}
         self._candidates = {
             name: ColumnPair(
@@ -59,7 +61,7 @@ class Pairing:
         self.values = [
             pair
             for name, pair in self._candidates.items()
-            if name not in in_key and (not entry.columns or name in listed)
+            if name not in in_key and (self._all_in_scope or name in listed)
         ]
         if not self.key and not self.values and not self.problems:
             self.problems.append("The two tables have no column to compare. Pair their columns with column_mapping.")
@@ -76,7 +78,7 @@ class Pairing:
             column
             for name, column in self.tables[side].columns.items()
             if name not in matched and name not in self._excluded[side]
-            if not self.entry.columns or fold(name) in map(fold, named)
+            if self._all_in_scope or fold(name) in map(fold, named)
         ]
 
     def unique_key(self, side: Side) -> UniqueKey | None:
@@ -88,7 +90,11 @@ class Pairing:
         table = self.tables[side]
         name = find_name(typed, table.columns)
         if name is None and not (self.entry.is_pattern and side is Side.SOURCE):
-            hint = did_you_mean(typed, table.columns, "Correct the config.")
+            hint = (
+                " Put several names in brackets, as in [a, b]."
+                if "," in typed
+                else did_you_mean(typed, table.columns, "Correct the config.")
+            )
             self.problems.append(f"{option} names '{typed}', but the {side}'s {table.name} has no such column.{hint}")
         return name
 

@@ -96,7 +96,7 @@ class Planner:
     def plan(self, run: Run, only: Sequence[str] = ()) -> Plan:
         """`only` keeps the source tables that these names or patterns match."""
         by_entry = [self._match_entry(position) for position in range(len(self._config.tables))]
-        matches = self._one_entry_for_each_table(by_entry)
+        matches = self._without_replaced(by_entry)
         drift = self._one_sided_tables(matches)
         self._link.each(lambda side: self._catalogs[side].describe(_names(by_entry, side)))
         self._check_pattern_options(by_entry)
@@ -142,9 +142,12 @@ class Planner:
     def _match_entry(self, position: int) -> list[_Match]:
         entry = self._config.tables[position]
         source, target = self._listings
+        # An entry keeps its table from the patterns even if it fails, since they may not mask what it masks.
+        claim: list[_Match] = []
         try:
             if not entry.is_pattern:
-                return [_Match(position, source.require(entry.source_table), target.require(entry.table(Side.TARGET)))]
+                claim = [_Match(position, source.require(entry.source_table), None)]
+                return [_Match(position, claim[0].source, target.require(entry.table(Side.TARGET)))]
             names = source.matching(entry)
             if not names:
                 raise AuditError(
@@ -153,7 +156,7 @@ class Planner:
             return [_Match(position, name, self._counterpart(entry, name)) for name in names]
         except AuditError as error:
             self._failures.append((position, str(error)))
-            return []
+            return claim
 
     def _counterpart(self, entry: TableEntry, name: TableName) -> TableName | None:
         schema = entry.reference(Side.TARGET).schema
@@ -167,16 +170,14 @@ class Planner:
             return None  # a table spelt exactly like it has the better claim
         return found if found and target.has_rows(found) else None
 
-    def _one_entry_for_each_table(self, by_entry: list[list[_Match]]) -> list[_Match]:
+    def _without_replaced(self, by_entry: list[list[_Match]]) -> list[_Match]:
         """A named entry replaces a pattern's match, and a longer pattern replaces a shorter one's."""
         entries = self._config.tables
         everything = [match for matches in by_entry for match in matches]
-        owner: dict[TableName, int] = {}
+        least: dict[TableName, tuple[bool, int]] = {}
         for match in sorted(everything, key=lambda match: _generality(entries[match.entry])):
-            owner.setdefault(match.source, match.entry)
-        return [
-            match for match in everything if owner[match.source] == match.entry or not entries[match.entry].is_pattern
-        ]
+            least.setdefault(match.source, _generality(entries[match.entry]))
+        return [match for match in everything if _generality(entries[match.entry]) == least[match.source]]
 
     def _one_sided_tables(self, matches: list[_Match]) -> dict[int, list[Drift]]:
         claimed = {match.target for match in matches}
@@ -214,7 +215,7 @@ def _names(by_entry: list[list[_Match]], side: Side) -> list[TableName]:
 
 
 def _generality(entry: TableEntry) -> tuple[bool, int]:
-    return entry.is_pattern, -len(entry.source_table.replace("*", ""))
+    return entry.is_pattern, -len(entry.source_table.replace("*", "")) if entry.is_pattern else 0
 
 
 def _missing_table(name: TableName, extra: list[TableName]) -> Drift:

@@ -21,7 +21,6 @@ from .model import FORMAT_VERSION, Record, Run
 
 START_FILE = "run.json"
 RESULT_FILE = "result.json"
-HISTORY_FILE = "history.json"
 SUMMARY_FILE = "summary.json"
 HTML_FILE = "report.html"
 
@@ -86,7 +85,7 @@ class Store:
                 raise AuditError(f"{self.location(path)} was written by a later version. Upgrade the provider.")
             return kind.model_validate(stored)
         except (ValueError, LookupError, TypeError):
-            raise AuditError(f"{self.location(path)} is damaged. Restore it, or delete that run's folder.") from None
+            raise AuditError(f"{self.location(path)} is damaged. Restore it, or delete it.") from None
 
     def download(self, path: str, file: Path) -> bool:
         """False if it does not exist."""
@@ -108,7 +107,8 @@ class Store:
         if not started:
             raise AuditError(
                 f"{self.location(run.id)}, where this run began, is not visible from here. "
-                "Set output_dir to an object store or a volume that all workers share."
+                "Set output_dir to an object store or a volume that all workers share. "
+                "If the run has been pruned, start a new one."
             )
 
     def run_ids(self) -> list[str]:

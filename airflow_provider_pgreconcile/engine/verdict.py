@@ -143,7 +143,7 @@ def _why_no_grace(policy: Policy, rows: RowOutcome, status: Status) -> str | Non
     if _may_be_edits(rows):
         return "which without a key may be an edit"
     if missing and status.absent_from in rows.emptied:
-        return "which has been emptied"
+        return "which was emptied"
     if missing > FEW_MISSING and missing > policy.max_missing * rows.keys:
         return "more than max_missing allows"
     return None

@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from airflow.sdk import BaseOperator, Context, Variable
+from airflow.sdk import BaseOperator, Context, ObjectStoragePath, Variable
 from airflow.sdk.exceptions import AirflowFailException
 
 from ..engine.errors import ConfigError, ConnectionFailedError
@@ -40,7 +40,7 @@ class AuditOperator(BaseOperator):
     Each other argument replaces the config's key of that name; ``vars`` adds to it.
     """
 
-    template_fields: Sequence[str] = ("source_conn_id", "target_conn_id", "name", "output_dir", "tables", "vars")
+    template_fields: Sequence[str] = ("source_conn_id", "target_conn_id", *_CONFIG_KEYS)
     ui_color = "#dbe9f6"
 
     def __init__(
@@ -50,7 +50,7 @@ class AuditOperator(BaseOperator):
         source_conn_id: str | None = None,
         target_conn_id: str | None = None,
         name: str | None = None,
-        output_dir: str | os.PathLike[str] | None = None,
+        output_dir: str | Path | ObjectStoragePath | None = None,
         tables: Sequence[Mapping[str, Any]] | None = None,
         vars: Mapping[str, Any] | None = None,
         fail_on: str | None = None,
@@ -99,6 +99,8 @@ class AuditOperator(BaseOperator):
         from ..engine.config import load_config
 
         overrides = {key: value for key in _CONFIG_KEYS if (value := getattr(self, key)) is not None}
+        if self.output_dir is not None:
+            overrides["output_dir"] = str(self.output_dir)
         conn_ids = {"source": self.source_conn_id, "target": self.target_conn_id}
         if databases := {side: {"conn_id": conn_id} for side, conn_id in conn_ids.items() if conn_id is not None}:
             overrides["databases"] = databases

@@ -4,6 +4,7 @@ from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context, TriggerRule
+from airflow.sdk.exceptions import AirflowSkipException
 
 from ..engine.errors import AuditError
 from .base import AuditOperator
@@ -41,6 +42,8 @@ class PgReconcileReportOperator(AuditOperator):
         planner = self._planner()
         stored = planner and context["ti"].xcom_pull(task_ids=planner.task_id, key=PLAN_KEY)
         if not stored:
+            if planner and self._was_skipped(context, planner.task_id):
+                raise AirflowSkipException("The DAG skipped this audit.")
             remedy = f"See why {planner.task_id} did not run." if planner else "Put a PgReconcilePlanOperator upstream."
             return AuditResult(run=self.new_run()).with_error(
                 AuditError(f"There is no plan, so nothing was checked. {remedy}")
@@ -53,6 +56,11 @@ class PgReconcileReportOperator(AuditOperator):
             return conclude(self.load_config().without_databases(), plan, schemas, rows)
         except AuditError as error:
             return AuditResult(run=plan.run).with_error(error)
+
+    def _was_skipped(self, context: Context, task_id: str) -> bool:
+        ti = context["ti"]
+        states = ti.get_task_states(dag_id=ti.dag_id, task_ids=[task_id], run_ids=[ti.run_id])
+        return set(states[ti.run_id].values()) == {"skipped"}
 
     def _pull(self, context: Context, plan: Plan, step: type[DiffOperator]) -> list[dict[str, Any]]:
         outcomes = []

@@ -53,3 +53,17 @@ def test_history_lists_runs_and_trends(pgreconcile, dbs):
         "error 0/1 - - - - - -",
     ]
     assert "  Mismatches  █▃  7 -> 2" in lines
+
+
+def test_recheck_is_not_green_on_what_no_run_checked(pgreconcile, dbs):
+    config = dbs.load(TABLES).config_file({"source_table": "t", "where": "n / :'n' > 0"}, vars={"n": 1})
+    assert pgreconcile("run", "--config", config).code == 0
+    assert pgreconcile("recheck", "--config", config, "--var", "n=2").code == 2
+    assert pgreconcile("run", "--config", config, "--var", "n=0").code == 2
+    assert "could not check everything" in pgreconcile("recheck", "--config", config).err
+
+
+def test_rechecks_do_not_push_out_the_audit(pgreconcile, dbs):
+    config = dbs.load(TABLES).config_file(keep_runs=1)
+    assert [pgreconcile(command, "--config", config).code for command in ("run", "recheck", "recheck")] == [0, 0, 0]
+    assert len(list(dbs.folder.glob("runs/audit/*/summary.json"))) == 2

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
 from dev.cluster import free_port
 
@@ -114,9 +115,50 @@ def test_runs_in_between_neither_resolve_a_finding_nor_reset_its_age(late, table
     assert audited.summary["tables"][0]["history"] == {"new": 0, "still_open": 1, "overdue": 1, "resolved": 0}
 
 
-def test_a_filter_that_changes_every_night_does_not_reset_ages(late):
-    verdicts = [late.audit({"source_table": "t", "where": f"id > {n}"}, at=night(n)).verdict for n in (2, 3, 4)]
-    assert verdicts == ["warn", "warn", "fail"]
+def test_filters_that_change_every_night_do_not_reset_ages(late):
+    for number, verdict in ((2, "warn"), (3, "warn"), (4, "fail")):
+        late.audit({"source_table": "t", "where": f"ward = 1 AND id > {number}"}, at=night(number))
+        assert (
+            late.audit({"source_table": "t", "where": f"ward = 0 AND id > {number}"}, at=night(number)).verdict
+            == verdict
+        )
+
+
+def test_a_run_over_fewer_columns_keeps_a_mismatchs_age_and_side(dbs):
+    dbs.load(TABLE).audit(at=night(1))
+    dbs.load(source=edit(1, "major")).audit(at=night(2))
+    assert not dbs.audit({"source_table": "t", "columns": "ward"}, at=night(3)).result.history["resolved"]
+    assert ledger(dbs.audit(at=night(4))) == {1: "2 source"}
+
+
+def test_two_targets_under_one_name_have_their_own_ages(late, make_databases):
+    other = make_databases().load(TABLE + ";" + insert(30)).target
+    databases = {"source": {"url": late.source.url}, "target": {"url": other.url}}
+    for number in (2, 3):
+        assert not late.audit(at=night(number), databases=databases).result.history
+    assert late.audit(at=night(4)).verdict == "fail"
+
+
+def test_ages_outlive_a_new_order_of_entries_and_key_columns_and_a_renamed_target(dbs):
+    dbs.load(TABLE, source=insert(30))
+    first, second = ({"source_table": "t", "where": f"ward = {n}", "key_columns": ["id", "grade"]} for n in (0, 1))
+    dbs.audit(first, second, at=night(1))
+    dbs.target.sql("ALTER TABLE t RENAME TO u")
+    edits = {
+        "target_table": "u",
+        "key_columns": ["grade", "id"],
+        "column_settings": {"grade": {"normalizer": "normalize_casing"}},
+    }
+    assert dbs.audit(second | edits, first | edits, at=night(4)).result.history["overdue"] == 1
+
+
+def test_a_store_that_forbids_deleting_still_gets_its_report(late, monkeypatch, caplog):
+    def refuse(*arguments, **options):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(LocalFileSystem, "rm", refuse)
+    assert [late.audit(at=night(number), keep_runs=1).summary["verdict"] for number in (2, 4)] == ["warn", "fail"]
+    assert "Old runs were not deleted" in caplog.text
 
 
 def test_ages_outlive_a_change_of_the_keys_type(late):
@@ -137,13 +179,15 @@ def ledger_of_samples(audited):
     return {int(finding.key[0]): finding.first_seen for finding in audited.report.findings(audited.table)}
 
 
-def test_an_emptied_table_gets_no_grace_for_as_long_as_it_is_empty(dbs):
+def test_an_emptied_table_gets_no_grace_until_its_rows_are_back(dbs):
     assert dbs.load(TABLE).audit(at=night(1)).verdict == "pass"
     dbs.target.sql("TRUNCATE t")
     for number in (2, 3):
         audited = dbs.audit(at=night(number))
         assert (audited.verdict, audited.table.overdue) == ("fail", 20)
     assert dbs.audit(name="never-filled").verdict == "warn"
+    dbs.load(insert(30))
+    assert dbs.audit({"source_table": "t", "exclude_columns": "ward"}, at=night(3.5)).verdict == "fail"
 
 
 @pytest.mark.parametrize(("seconds", "verdict"), [(4.9, "warn"), (5, "fail")])
@@ -183,7 +227,7 @@ def test_findings_deleted_by_hand_are_an_error_once(late):
 
 @pytest.mark.parametrize(("content", "cause"), [("{", "is damaged"), ('{"format_version": 99}', "later version")])
 def test_a_history_that_cannot_be_read_is_an_error(late, content, cause):
-    next(late.folder.glob("runs/audit/*/history.json")).write_text(content)
+    next(late.folder.glob("runs/audit/history/*.json")).write_text(content)
     audited = late.audit(at=night(2), keep_runs=1)
     assert (audited.verdict, cause in audited.report.headline()) == ("error", True)
     assert len(list(late.folder.glob("runs/audit/*/summary.json"))) == 2

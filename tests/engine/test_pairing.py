@@ -59,7 +59,9 @@ def test_columns_may_trade_names(dbs):
         "INSERT INTO t VALUES (1, 2, 3)",
         "INSERT INTO t VALUES (1, 3, 2)",
     )
-    assert dbs.audit({"source_table": "t", "column_mapping": {"a": "b", "b": "a"}}).counts == {"same": 1}
+    assert dbs.audit(
+        {"source_table": "t", "column_mapping": {"a": "b", "b": "a"}, "where": "t.a = 2 AND b = 3"}
+    ).counts == {"same": 1}
 
 
 @pytest.mark.parametrize(

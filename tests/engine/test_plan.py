@@ -106,3 +106,29 @@ def test_a_table_is_not_compared_with_itself(dbs):
     same = {"source": {"url": dbs.source.url}, "target": {"url": dbs.source.url}}
     assert "the very same table" in dbs.audit("t", databases=same).table.error
     assert dbs.audit({"source_table": "t", "target_table": "backup"}, databases=same).verdict == "pass"
+
+
+def test_equal_patterns_are_each_checked(dbs):
+    dbs.load("CREATE TABLE t (id int PRIMARY KEY)", source="INSERT INTO t VALUES (2)")
+    audited = dbs.audit(*({"source_table": "public.*", "where": f"id <> {n}"} for n in (2, 1)))
+    assert [table.rows.rows.source for table in audited.result.tables] == [0, 1]
+
+
+def test_a_table_without_any_of_a_patterns_columns_is_compared_whole(dbs):
+    tables = "CREATE TABLE t (id int PRIMARY KEY, a int); CREATE TABLE u (id int PRIMARY KEY, b int)"
+    dbs.load(tables, "INSERT INTO u VALUES (1, 1)", "INSERT INTO u VALUES (1, 2)")
+    assert dbs.audit({"source_table": "public.*", "columns": "a"}).verdict == "fail"
+
+
+def test_a_pattern_does_not_take_over_from_an_entry_that_failed(dbs):
+    dbs.load("CREATE TABLE t (id int PRIMARY KEY, pin text)", source="INSERT INTO t VALUES (1, 'a')")
+    audited = dbs.audit(
+        "public.*", {"source_table": "t", "target_table": "tt", "column_settings": {"pin": {"mask": True}}}
+    )
+    assert (audited.verdict, audited.findings) == ("error", [])
+
+
+def test_a_name_that_a_server_cannot_encode_fails_alone(make_databases):
+    dbs = make_databases(options=("", "ENCODING 'LATIN1' TEMPLATE template0"))
+    dbs.load("CREATE TABLE t (id int) PARTITION BY LIST (id); CREATE TABLE été PARTITION OF t DEFAULT")
+    assert [table.verdict for table in dbs.audit("वडा", "été").result.tables] == ["error", "pass"]

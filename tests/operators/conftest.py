@@ -19,6 +19,7 @@ class DagRun:
     state: str
     tasks: dict  # state, by task id and label
     xcoms: str
+    metadata: str
     log: str
     folder: Path | None
 
@@ -47,8 +48,9 @@ def run_dag(airflow, dbs, tmp_path):
             )
             states = dict(metadata.execute(tasks, [run_id]))
             # The table's name depends on Airflow's version.
-            xcoms = "".join(line for line in metadata.iterdump() if line.startswith('INSERT INTO "xcom'))
+            dump = list(metadata.iterdump())
+            xcoms = "".join(line for line in dump if line.startswith('INSERT INTO "xcom'))
         folder = max((report.parent for report in output.glob("*/*/report.html")), default=None)
-        return DagRun(state, states, xcoms, log, folder)
+        return DagRun(state, states, xcoms, "".join(dump), log, folder)
 
     return run

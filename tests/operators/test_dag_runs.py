@@ -89,3 +89,15 @@ def test_history_that_is_lost_is_an_error(run_dag, dbs, dag_id):
     second = run_dag(dag_id, tables=[{"source_table": "a"}])
     assert second.state == "failed"
     assert "Set output_dir to storage that lasts" in second.summary["error"]
+
+
+def test_a_skipped_audit_is_skipped_whole(run_dag):
+    assert set(run_dag("after_skip", tables=CASING).tasks.values()) == {"skipped"}
+
+
+def test_a_config_dict_with_templated_arguments_stores_no_password(run_dag, dbs):
+    dbs.load(TWO_TABLES, source="INSERT INTO a VALUES (1)")
+    arguments = {"source_conn_id": None, "target_conn_id": None, "missing_grace": "{{ 1 - 1 }}"}
+    run = run_dag("group", config=dbs.settings("a"), **arguments)
+    assert run.summary["verdict"] == "fail"
+    assert dbs.source.cluster.password not in run.metadata + run.log

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,7 @@ def read_document(path: Path) -> Document:
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{path}: is not plain UTF-8 text, at position {error.position}. Save it as UTF-8.") from None
     except yaml.MarkedYAMLError as error:
-        raise ConfigError(_describe_syntax_error(path, error)) from None
+        raise ConfigError(_describe_syntax_error(path, content, error)) from None
     if not isinstance(root, yaml.MappingNode):
         raise ConfigError(f"{path}: holds no settings. It needs the keys databases and tables.")
     document.settings = _Reader(document).read(root, ())
@@ -63,12 +64,14 @@ def _check_depth(path: Path, content: bytes) -> None:
             raise ConfigError(f"{path}: is nested more than {MAX_DEPTH} levels deep.")
 
 
-def _describe_syntax_error(path: Path, error: yaml.MarkedYAMLError) -> str:
+def _describe_syntax_error(path: Path, content: bytes, error: yaml.MarkedYAMLError) -> str:
     # PyYAML's own message quotes the line, which may hold a password.
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     problem = str(error.problem)
     if "alias" in f"{error.context} {problem}":
         problem, remedy = "a value starts with *", "Put it in quotes."
+    elif re.search(rb"[^\"']\$\{", b"".join(content.splitlines()[line - 1 : line])):
+        remedy = 'Put quotes around a variable, as in "${NAME}".'
     else:
         remedy = "Indent evenly, with spaces and not tabs, and quote values that hold punctuation."
     return f"{path}:{line}: is not valid YAML: {problem}. {remedy}"

@@ -57,7 +57,9 @@ def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None
         config = FullConfig.model_validate(settings)
     except ValidationError as error:
         explained = {location for location, _ in problems}
-        problems += [problem for problem in map(_describe, error.errors()) if problem[0] not in explained]
+        problems += [
+            problem for problem in (_describe(one, settings) for one in error.errors()) if problem[0] not in explained
+        ]
     if problems:
         problems.sort(key=lambda problem: document.line_of(problem[0]))
         raise ConfigError("\n".join(_format(document, *problem) for problem in problems), settings)
@@ -78,7 +80,12 @@ def _expand_environment(value: Any, location: Location, problems: list[Problem])
     if isinstance(value, list | tuple):
         return [_expand_environment(item, (*location, n), problems) for n, item in enumerate(value)]
     if isinstance(value, str | os.PathLike):
-        return _ENVIRONMENT_VARIABLE.sub(substitute, os.fspath(value))
+        if re.search(r"(?<!\$)\$\{\w+:?-", os.fspath(value)):
+            problems.append((location, "gives a variable a default, which is not supported. Write ${NAME}."))
+        text = _ENVIRONMENT_VARIABLE.sub(substitute, os.fspath(value))
+        if re.search("[\ud800-\udfff]", text):
+            problems.append((location, "holds bytes that are not UTF-8. Set it from a UTF-8 terminal or file."))
+        return text
     return value
 
 
@@ -95,10 +102,12 @@ def _unset_vars(settings: dict[str, Any]) -> Iterator[Problem]:
                     yield ("tables", position, key), f"uses the var '{name}', which is not set.{hint}"
 
 
-def _describe(error: ErrorDetails) -> Problem:
+def _describe(error: ErrorDetails, settings: dict[str, Any]) -> Problem:
     location, kind, context = error["loc"], error["type"], error.get("ctx", {})
     if location[-1:] == ("[key]",) and location[0] == "databases":
         key = str(location[-2])
+        if settings["databases"][location[1]].get(key) is None and ":" not in key:  # it may be the rest of a password
+            return location[:2], "has a key without a value. Put quotes around a value that holds a comma."
         unbuilt = key in ("vars", "offline_grace")
         return location[:-1], _NOT_BUILT_MESSAGE if unbuilt else _unknown(key, ["url", "conn_id", *LIBPQ_KEYWORDS])
     if kind == "extra_forbidden":

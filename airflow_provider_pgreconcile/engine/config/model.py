@@ -31,6 +31,15 @@ Tolerance = Annotated[Decimal, Field(ge=0)]
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True, defer_build=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _omit_unset(cls, settings: object) -> object:
+        """A key without a value is as if omitted, unless that would widen or guess what is compared."""
+        if not isinstance(settings, dict):
+            return settings
+        optional = cls.model_fields.keys() - {"key_columns", "columns", "mask"}
+        return {key: value for key, value in settings.items() if value is not None or key not in optional}
+
 
 class Databases(Section):
     source: Database = Field(repr=False, description="Any libpq keywords, or url, or (in Airflow) conn_id.")
@@ -44,6 +53,8 @@ class Databases(Section):
             raise ValueError("is empty. Give host and dbname, or url, or (in Airflow) conn_id.")
         if "conn_id" in given and len(given) > 1:
             raise ValueError("has other keys beside conn_id. Put them in the Airflow connection.")
+        if any("://" in value or "password=" in value for key, value in given.items() if key in ("host", "dbname")):
+            raise ValueError("has a connection string as its host or dbname. Put it under url.")
         if not given.get("port", "0").replace(",", "").isdecimal():
             raise ValueError("has a port that is not a number.")
         return dict(given)

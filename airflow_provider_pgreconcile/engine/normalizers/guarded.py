@@ -61,7 +61,7 @@ def chrome_symbols(text: str) -> Normalized:
     return Normalized(cleaned, (str(int(number)) if number and number.isdigit() else number,))
 
 
-_ONE_PHONE_NUMBER = re.compile(r"\(?\+?[0-9\s().\-–]+")
+_ONE_PHONE_NUMBER = re.compile(r"(?![0-9]*\.[0-9]*$)\(?\+?[0-9(][0-9\s().\-–]+")
 _PHONE_NUMBER_LENGTHS = range(6, 16)
 
 
@@ -69,7 +69,8 @@ def phone_number(text: str) -> Normalized:
     # tlf-core keeps only digits, which would drop remarks and extensions.
     written = tlf().normalize_devanagari_digits(text).strip()
     if _ONE_PHONE_NUMBER.fullmatch(written) and sum(map(str.isdigit, written)) in _PHONE_NUMBER_LENGTHS:
-        return Normalized(tlf().normalize_phone_number(written))
+        abroad = re.match(r"\(?\+(?!\(?977)", written)
+        return Normalized(f"{'+' if abroad else ''}{tlf().normalize_phone_number(written)}")
     return Normalized(text)
 
 

@@ -44,7 +44,8 @@ SELECT n.nspname::text, c.relname::text, c.relkind::text,
            SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE {USER_SCHEMA} AND (c.relkind NOT IN ('i', 'I') AND NOT c.relispartition
-    OR lower(btrim(c.relname)) IN (SELECT lower(btrim(json_array_elements_text({{named}})::name))))
+    OR lower(btrim(c.relname)) IN (SELECT lower(btrim(json_array_elements_text({{named}})::name)))
+    OR {{any_beyond_ascii}} AND octet_length(convert_to(c.relname, 'UTF8')) > length(c.relname))
 """
 
 # Changes with any column's position, name or type, and when another table takes the name.
@@ -88,6 +89,7 @@ WHERE c.oid IN ({{tables}})
 
 @dataclass(frozen=True)
 class Server:
+    address: str
     version: int
     encoding: str
     search_path: list[str]
@@ -126,11 +128,13 @@ class Catalog:
         """Runs catalog queries, in which every name outside `pg_catalog` prints with its schema."""
         self._session.begin(_SERVER_QUERY, enable_sort="on")
         _, *results = self._session.query(_QUALIFY_NAMES, *queries)
-        self.server = Server(*self._session.opening_row)
+        self.server = Server(self._session.address, *self._session.opening_row)
         return results
 
     def relations(self, named: Collection[str]) -> list[Relation]:
-        [rows] = self.read(_RELATIONS_QUERY.format(named=json_literal(list(named))))
+        # Any other name might not exist in the server's encoding, and would fail the query for all tables.
+        plain = [name for name in named if name.isascii()]
+        [rows] = self.read(_RELATIONS_QUERY.format(named=json_literal(plain), any_beyond_ascii=len(plain) < len(named)))
         return [Relation(TableName(schema, name), kind, matched) for schema, name, kind, matched in rows]
 
     def describe(self, names: Iterable[TableName]) -> None:

@@ -75,6 +75,11 @@ class Form:
 
 def column_form(sql: str, mine: Column, theirs: Column) -> Form:
     form = _form(sql, mine.type, theirs.type)
+    if mine.type.name == "text" and (width := re.fullmatch(r"character\((\d+)\)", theirs.declared_type)):
+        # COPY and replication carry a char(n)'s padding into text. Any other trailing blanks are data.
+        return Form(
+            f"CASE length({form.value}) WHEN {width[1]} THEN rtrim({form.value}) ELSE {form.value} END", merges=True
+        )
     identical = (mine.type, mine.declared_type) == (theirs.type, theirs.declared_type)
     if identical and (not mine.type.name or mine.declared_type.startswith("numeric(")):
         return replace(form, shortcut=f"{sql}::text", array=_hashable_array(sql, mine))
@@ -107,7 +112,7 @@ def _scalar(x: str, mine: str, theirs: str) -> Form:
     if both <= _FLOATS:
         return _float(x, mine, theirs)
     if both <= _NUMBERS or (both & _NUMBERS and both & _STRINGS):
-        return _decimal(x, mine)
+        return _decimal(x, mine, theirs)
     if both <= _INSTANTS:
         # Sessions run in UTC, so this cast reads a date or a zoneless timestamp as UTC.
         carrier = Carrier(max(both, key=len))
@@ -148,10 +153,15 @@ def _float(x: str, mine: str, theirs: str) -> Form:
     return Form(value, Carrier.FLOAT8, Scale.NUMBER, merges=mine == "float8")
 
 
-def _decimal(x: str, mine: str) -> Form:
+def _decimal(x: str, mine: str, theirs: str) -> Form:
     if mine in _STRINGS:
         text = f'({x}::text COLLATE "C")'
-        value = f"CASE WHEN {text} ~ '^-?[0-9]+[.][0-9]*0$' THEN rtrim(rtrim({text}, '0'), '.') ELSE {text} END"
+        value = f"CASE WHEN {text} ~ '^-?[0-9]+[.][0-9]*0$' THEN rtrim(rtrim({text}, '0'), '.') "
+        value += f"WHEN {text} ~ '^-?[0-9]([.][0-9]+)?e[+-][0-9]{{2,3}}$' THEN trim_scale({text}::numeric)::text "
+        value += f"ELSE {text} END"
+    elif mine in _FLOATS and theirs in _INTEGERS:
+        # A large float prints with fewer digits than the integer that it is exactly.
+        value = f"CASE WHEN abs({x}) < 9.2e18 AND {x} = trunc({x}) THEN {x}::int8::text ELSE {x}::text END"
     elif mine in _FLOATS:
         # A direct cast would round to 15 digits, and Postgres 13's numeric has no infinity.
         value = f"CASE WHEN abs({x}) = 'Infinity' THEN {x}::text ELSE trim_scale({x}::text::numeric)::text END"

@@ -87,6 +87,11 @@ class Session:
                 raise self._refusal from None
         return self._connection
 
+    @property
+    def address(self) -> str:
+        info = self.open().info
+        return f"{info.host}:{info.port}/{info.dbname}"
+
     def begin(self, opening: str, locks: Iterable[Table] = (), impatient: bool = False, **settings: str) -> None:
         """Starts a transaction with one snapshot in the next query's round trip, which also sets `opening_row`."""
         locked = ", ".join(quote_name(*table.name) for table in locks if table.lockable)
@@ -185,7 +190,8 @@ class Session:
                 message = f"Lost the connection to the {self.database}: {cause}. Run the audit again."
                 raise ConnectionFailedError(self.database, message) from None
             if state.startswith("22") and not error.diag.statement_position:
-                cause = re.sub(r'".*"', "(a row's value)", cause, flags=re.DOTALL)
+                # Postgres' own words would quote the value.
+                cause = f"{re.sub('(?<=.)(?=[A-Z])', ' ', type(error).__name__).lower()} in a row's value or a filter"
             remedy = _REMEDIES.get(state) or error.diag.message_hint or ""
             raise AuditError(f"The {self.database} refused a query: {cause}. {remedy}".strip()) from None
 

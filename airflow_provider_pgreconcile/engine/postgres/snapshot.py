@@ -21,8 +21,8 @@ def snapshot_query(table: Table, server: Server) -> str:
     return f"""SELECT {LAYOUT.format(table="t.oid")}, pg_current_snapshot()::text, {_BOOT},
         concat({_CLUSTER if server.tells_identity else _BOOT}, ' ',
                (SELECT oid FROM pg_database WHERE datname = current_database())),
-        (SELECT string_agg(oid || ' ' || relfilenode, ',' ORDER BY oid) FROM pg_class
-         WHERE oid = ANY (ARRAY({FAMILY.format(table="t.oid")}))),
+        (SELECT md5(string_agg(concat(m.relfilenode, ' ', {LAYOUT.format(table="m.oid")}), ',' ORDER BY m.oid))
+         FROM pg_class m WHERE m.oid = ANY (ARRAY({FAMILY.format(table="t.oid")}))),
         (SELECT string_agg(d.oid::text, ',' ORDER BY d.oid) FROM pg_attrdef d JOIN pg_attribute
          ON (attrelid, attnum, attgenerated) = (adrelid, adnum, 'v') WHERE adrelid = t.oid)
         FROM (SELECT {quote_text(quote_name(*table.name))}::regclass::oid) t (oid)"""
@@ -34,14 +34,14 @@ def read_snapshot(row: tuple[Any, ...], table: Table, side: str) -> Snapshot:
     if layout != table.layout:
         raise AuditError(f"The {side}'s {table.name} was altered during the audit. Run it again.")
     xmin, xmax, running = snapshot.split(":")
-    labels = [part.labels + part.fields for column in table.columns.values() for part in column.type.walk()]
+    types = [column.type for column in table.columns.values()]
     return Snapshot(
         xmin=xmin,
         xmax=xmax,
         running=running.split(",") if running else [],
         database=digest(database),
         boot=digest(boot),
-        storage=digest(layout, files, expressions, labels),
+        storage=digest(layout, files, expressions, types),
     )
 
 

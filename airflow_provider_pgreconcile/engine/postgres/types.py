@@ -27,7 +27,8 @@ SELECT json_build_object(
     'element', CASE WHEN t.typtype = 'd' THEN t.typbasetype WHEN t.typstorage <> 'p' AND t.typelem <> 0 THEN t.typelem
                     ELSE (SELECT part FROM ranges WHERE whole = t.oid) END,
     'labels', ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder),
-    'fields', ARRAY(SELECT json_build_array(attname, atttypid, format_type(atttypid, atttypmod)) FROM pg_attribute
+    'fields', ARRAY(SELECT json_build_array(attname, atttypid, format_type(atttypid, atttypmod), attnum)
+                    FROM pg_attribute
                     WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
     'domain', CASE WHEN t.typtype = 'd' THEN concat_ws(' ',
         format_type(t.typbasetype, t.typtypmod), 'DEFAULT ' || pg_get_expr(t.typdefaultbin, 0),
@@ -56,6 +57,7 @@ class Type:
     element: Type | None = None
     fields: tuple[tuple[str, Type], ...] = ()
     labels: tuple[str, ...] = field(default=(), compare=False)
+    positions: tuple[int, ...] = field(default=(), compare=False)  # of the fields; one added again has a new one
     definition: str = field(default="", compare=False)  # of a domain or composite
 
     def walk(self) -> Iterator[Type]:
@@ -73,9 +75,14 @@ def build_type(oid: str, rows: dict[str, dict[str, Any]]) -> Type:
     if element:
         return Type(Kind.ARRAY if row["kind"] == "b" else Kind(row["kind"]), element=element)
     if row["kind"] == Kind.COMPOSITE:
-        fields = tuple((name, build_type(inner, rows)) for name, inner, _ in row["fields"])
-        definition = ", ".join(f"{name} {declared}" for name, _, declared in row["fields"])
-        return Type(Kind.COMPOSITE, fields=fields, definition=f"({definition})")
+        fields = tuple((name, build_type(inner, rows)) for name, inner, *_ in row["fields"])
+        definition = ", ".join(f"{name} {declared}" for name, _, declared, _ in row["fields"])
+        return Type(
+            Kind.COMPOSITE,
+            fields=fields,
+            definition=f"({definition})",
+            positions=tuple(field[3] for field in row["fields"]),
+        )
     if row["kind"] == Kind.ENUM:
         return Type(Kind.ENUM, "text", labels=tuple(row["labels"]))
     if row["textual"] and row["name"] != "bpchar":

@@ -54,24 +54,27 @@ class RowDiff:
         self._pair = pair
         self._queries = queries
         self._tools = tools
-        self._past = Past(comparison, comparison.scope(unit.shard), queries.hashing, tools.history.baselines(pair))
+        scope = comparison.scope(queries.servers.map(lambda server: server.address), unit.shard)
+        known = [one for one in tools.history.baselines(pair) if one.scope == scope or not unit.run.is_recheck]
+        self._past = Past(comparison, scope, queries.hashing, known)
         attempt = f"{unit.run.id}/findings/{safe_name(pair.source_table)}.{secrets.token_hex(4)}"
         self._recorder = Recorder(comparison, pair, tools.store, attempt, tools.now)
         self._scope = self._flagged_routes() if unit.run.is_recheck else self._shard()
         self._incremental = comparison.entry.incremental and not unit.run.is_recheck
         self._source_keys = 0
-        self._resolved = self._past.covered.open if self._past.covered else 0
+        self._resolved = max((baseline.open for baseline in self._past.covered), default=0)
         self._full_scan_because: str | None = None
         self._history_loss: str | None = None
 
     def run(self, link: Link) -> RowOutcome:
         for side in Side:
             link.sessions[side].begin(self._snapshot_query(side), locks=[self.comparison.tables[side]])
-        located = self._locate(link)
-        snapshots = self._snapshots(link.sessions.map(lambda session: session.opening_row))
+        unique = any(map(self.comparison.unique_on, Side))
         if self._counts_keys_in_postgres:
-            self._announce("counting keys", located.rows.source)
-            [[(self._source_keys,)]] = link.sessions.source.query(self._queries.distinct_keys(Side.SOURCE, self._scope))
+            self._announce("counting keys", self.comparison.tables.source.estimated_rows)
+            [[(self._source_keys, unique)]] = link.sessions.source.query(self._queries.distinct_keys(self._scope))
+        located = self._locate(link, unique)
+        snapshots = self._snapshots(link.sessions.map(lambda session: session.opening_row))
         judges = {field: Judge(field) for field in self.comparison.fields if field.lenient}
         fetcher = Fetcher(link, self._queries, judges, located)
         if fetcher.has_work:
@@ -90,9 +93,9 @@ class RowDiff:
 
     def quick_look(self, side: Side) -> list[str]:
         fingerprint = self._queries.fingerprint(side, self.comparison.fields)
-        statements = [self._snapshot_query(side), self._queries.bucket_sums(side, self._scope, 0, 1, fingerprint)]
+        statements = [self._snapshot_query(side), self._queries.bucket_sums(side, self._scope, 1, fingerprint)]
         counts_keys = self._counts_keys_in_postgres and side is Side.SOURCE
-        return statements + ([self._queries.distinct_keys(side, self._scope)] if counts_keys else [])
+        return statements + ([self._queries.distinct_keys(self._scope)] if counts_keys else [])
 
     def outcome_if_equal(self, answers: Both[list[Rows]]) -> RowOutcome | None:
         """From the answers to `quick_look`."""
@@ -100,7 +103,7 @@ class RowDiff:
         if sums.source != sums.target:
             return None
         if self._counts_keys_in_postgres:
-            [(self._source_keys,)] = answers.source[2]
+            [(self._source_keys, _)] = answers.source[2]
         return self._outcome(sums.map(lambda row: row[0]), self._snapshots(answers.map(lambda answer: answer[0][0])))
 
     def _shard(self) -> Selection:
@@ -110,14 +113,17 @@ class RowDiff:
         return (Sieve(0, ROUTES, range(number, ROUTES, of)),)
 
     def _flagged_routes(self) -> Selection:
-        if self._past.covered is None:
-            raise AuditError("No run has compared this table with these keys and filters. Run the audit first.")
-        return (self._past.flagged(self._past.covered),) if self._only_flagged else ()
+        own = self._past.own
+        if own is None:
+            raise AuditError("No run has compared this table under today's config. Run the audit first.")
+        if not own.open:
+            return (Sieve(0, ROUTES, ()),)
+        return (self._past.flagged(own),) if self._only_flagged else ()
 
     @property
     def _only_flagged(self) -> bool:
         # Without a key, a row that is edited becomes another row, so the whole table is checked again.
-        return self._unit.run.is_recheck and not self.comparison.keyless
+        return self._unit.run.is_recheck and not (self.comparison.keyless and self._past.ledgers)
 
     @property
     def _counts_keys_in_postgres(self) -> bool:
@@ -129,7 +135,7 @@ class RowDiff:
     def _snapshots(self, rows: Both[tuple[object, ...]]) -> Both[Snapshot]:
         return Both.of(lambda side: read_snapshot(rows[side], self.comparison.tables[side], side))
 
-    def _locate(self, link: Link) -> Located:
+    def _locate(self, link: Link, unique: bool) -> Located:
         locator = Locator(link, self._queries, self._scope, self._tools.tuning, self._announce)
         if self._incremental:
             link.each(lambda side: link.sessions[side].query())
@@ -137,7 +143,7 @@ class RowDiff:
             self._full_scan_because = self._past.why_not_incremental(snapshots)
             if (own := self._past.own) and not self._full_scan_because:
                 return locator.locate_since(own.snapshots, self._past.flagged(own))
-        return locator.locate()
+        return locator.locate(unique)
 
     def _fetch_and_classify(
         self, fetcher: Fetcher, judges: dict[Field, Judge], snapshots: Both[Snapshot], scratch: Path
@@ -150,7 +156,7 @@ class RowDiff:
 
         self._announce("classifying", 2 * fetcher.estimated_rows)
         ledger = Ledger(self._past, snapshots, self._unit.run.id, self._tools.now)
-        open_before = sum(baseline.open for baseline in self._past.ledgers)
+        open_before = bool(self._past.ledgers)
         if open_before:
             with bench.desk((), large=True) as desk:
                 ledger.load(desk, self._tools.store, scratch)
@@ -168,14 +174,13 @@ class RowDiff:
                 self._resolved = ledger.resolved(desk, list(self._recorder.open_files.values()))
 
     def _outcome(self, rows: Both[int], snapshots: Both[Snapshot]) -> RowOutcome:
-        recorder, last = self._recorder, self._past.covered
-        same, emptied = self._same(rows), self._past.emptied(rows)
-        keys, baselines = same + recorder.count, []
+        recorder, last = self._recorder, self._past.own
+        same = self._same(rows)
+        keys = same + recorder.count
         if self._only_flagged and last:
-            same, keys, emptied = last.open - recorder.count, last.keys, last.emptied
+            same, keys = last.open - recorder.count, last.keys
             rows = Both.of(lambda side: same + recorder.rows_found[side])
-        elif not self._unit.run.is_recheck:
-            baselines = [self._baseline(rows, keys, emptied, snapshots)]
+        emptied = self._past.emptied(last.rows if last and self._only_flagged else rows, recorder.tallies())
         return RowOutcome(
             pair=self._pair,
             shard=self._unit.shard,
@@ -192,7 +197,7 @@ class RowDiff:
             mismatches_by_column=recorder.mismatches_by_column,
             findings_files=recorder.files,
             sample_files=recorder.write_sample(),
-            baselines=baselines,
+            baselines=[] if self._unit.run.is_recheck else [self._baseline(rows, keys, emptied, snapshots)],
         )
 
     def _baseline(self, rows: Both[int], keys: int, emptied: list[Side], snapshots: Both[Snapshot]) -> Baseline:

@@ -66,13 +66,17 @@ class Comparison:
             gravest=self.gravest,
         )
 
-    def scope(self, shard: Shard) -> Scope:
+    def scope(self, addresses: Both[str], shard: Shard) -> Scope:
         rules = self.method().normalizers
-        key = [(pair.name, rules.get(pair.name)) for pair in self.pairing.key]
-        columns = sorted(f"{pair.name} = {pair.columns.target.name}" for pair in self.pairing.compared)
-        # Without a key, other columns make other rows.
-        rows = digest(key or columns, tuple(self.filters), tuple(shard))
-        return Scope(rows=rows, columns=columns, rules=digest(sorted(rules.items())))
+        columns = sorted(pair.name for pair in self.pairing.compared)
+        return Scope(
+            place=digest(tuple(addresses), self.tables.target.name),
+            filters=digest(tuple(self.filters), tuple(shard)),
+            key=[field.name for field in self.key],
+            pairing=digest(self.keyless, [(field.name, rules.get(field.name)) for field in self.key]),
+            columns=columns,
+            rules=digest(sorted(rules.items()), [self.pairing.counterparts[name] for name in columns]),
+        )
 
     def _field(self, pair: ColumnPair) -> Field:
         def form(side: Side) -> Form:

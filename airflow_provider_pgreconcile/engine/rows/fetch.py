@@ -62,12 +62,11 @@ class Fetcher:
 
     def _plan(self) -> list[list[_Request]]:
         comparison, located = self._comparison, self._located
-        slim = [*comparison.key, *located.hot]
         # With one side empty there are no values to compare.
-        fields = slim + [field for field in comparison.fields if field not in slim and min(located.rows)]
+        fields = comparison.fields if min(located.rows) else comparison.key
         nominated = all(sieve.buckets for sieve in located.nominated)
         whole = [_Request(fields, located.scope + located.nominated, located.nominated_rows)] if nominated else []
-        rest = _Request(slim, located.scope, max(located.rows), unless=located.nominated)
+        rest = _Request([*comparison.key, *located.hot], located.scope, max(located.rows), unless=located.nominated)
         if comparison.needs_every_key and max(located.rows):
             return [[*whole, rest]]
         return [[request] for request in (*whole, *([rest] if located.hot else []))]

@@ -6,13 +6,12 @@ from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
-from ..model import Both, ChangedOn, Side, Snapshot, Status
+from ..model import Both, ChangedOn, Scope, Side, Snapshot, Status
 from ..sqltext import quote_text
 from ..store import Store
 from .past import Past
 from .workbench import Desk
 
-_ID = "hash(coalesce(identity, key::VARCHAR) || ' ' || nth)"
 _REAL = f"status <> '{Status.SAME_AFTER_NORMALIZATION}'"
 _UNKNOWN, _BOTH = f"'{ChangedOn.UNKNOWN}'", f"'{ChangedOn.BOTH}'"
 _ONLY_IN = Both(f"'{Status.ONLY_IN_SOURCE}'", f"'{Status.ONLY_IN_TARGET}'")
@@ -48,7 +47,8 @@ class Ledger:
                 )
             elif files:
                 parts.append(f"""
-                    SELECT {_ID} AS id, first_seen, {baseline is self._past.covered} AS covered,
+                    SELECT {self._id(baseline.scope)} AS id, first_seen,
+                           if({baseline in self._past.covered}, {len(parts)}, NULL) AS covered_part,
                            {baseline.run_id == self._run_id} AND state = 'new' AS new_in_this_run,
                            if({baseline.hashing == self._past.hashing},
                               struct_pack(status, changed_on, change, source_digest, target_digest), NULL) AS was
@@ -56,8 +56,10 @@ class Ledger:
         if parts:
             # Rows without a key that differ only in a masked column share an id.
             desk.run(f"""COPY (
-                SELECT id, min(first_seen) AS seen, count_if(covered)::BIGINT AS covered,
-                       bool_and(new_in_this_run) AS new_in_this_run, any_value(was) FILTER (covered) AS was
+                SELECT id, min(first_seen) AS seen,
+                       coalesce(count(covered_part) // nullif(count(DISTINCT covered_part), 0), 0) AS covered,
+                       bool_and(new_in_this_run) AS new_in_this_run,
+                       any_value(was) FILTER (covered_part IS NOT NULL) AS was
                 FROM ({" UNION ALL ".join(parts)}) GROUP BY id) TO {quote_text(str(scratch / "ledger.parquet"))}""")
             self._earlier = read_findings([scratch / "ledger.parquet"])
 
@@ -66,7 +68,8 @@ class Ledger:
         joined, seen, is_new = f"({findings}) found", timestamp(self._now), "true"
         changed_on, change = self._first_direction()
         if self._earlier:
-            joined += f" {'' if only_flagged else 'LEFT'} JOIN {self._earlier} earlier ON earlier.id = {_ID}"
+            joined += f" {'' if only_flagged else 'LEFT'} JOIN {self._earlier} earlier"
+            joined += f" ON earlier.id = {self._id(self._past.scope)}"
             seen, is_new = f"coalesce(seen, {seen})", "coalesce(new_in_this_run, true)"
             changed_on = f"if(earlier.id IS NULL, {changed_on}, {_carried_direction()})"
             change = f"if(earlier.id IS NULL, {change}, if(was.status = status, was.change, NULL))"
@@ -79,9 +82,17 @@ class Ledger:
     def resolved(self, desk: Desk, tonight: list[Path]) -> int:
         if not self._earlier:
             return 0
-        still_open = f"SELECT {_ID} AS id FROM {read_findings(tonight)} WHERE {_REAL}"
+        still_open = f"SELECT {self._id(self._past.scope)} AS id FROM {read_findings(tonight)} WHERE {_REAL}"
         [(count,)] = desk.run(f"SELECT sum(covered) FROM {self._earlier} ANTI JOIN ({still_open}) USING (id)")
         return int(count or 0)
+
+    def _id(self, scope: Scope) -> str:
+        """What makes a finding of that scope the same as one of tonight's."""
+        in_name_order = sorted(range(1, len(scope.key) + 1), key=lambda position: scope.key[position - 1])
+        key = f"list_select(key, {in_name_order})::VARCHAR"
+        if all(baseline.scope.pairing == self._past.scope.pairing for baseline in self._past.ledgers):
+            key = f"coalesce(identity, {key})"
+        return f"hash({key} || ' ' || nth)"
 
     def _first_direction(self) -> tuple[str, str]:
         """For a key that agreed at the last comparison: the side that changed, and how a one-sided row came to be."""

@@ -10,6 +10,7 @@ import struct
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ..model import Both, Side, Snapshot
 from ..postgres.session import Link, Rows
@@ -63,11 +64,14 @@ class Locator:
         self._scope = scope
         self._tuning = tuning
         self._announce = announce
+        self._may_split_columns = False
         table = self._comparison.tables.source
         self._estimated_rows = table.estimated_rows
         self._row_bytes = max(table.estimated_bytes // max(table.estimated_rows, 1), 16 * len(self._comparison.fields))
 
-    def locate(self) -> Located:
+    def locate(self, unique_key: bool) -> Located:
+        """Only under a unique key can columns be compared apart: among a key's several rows they could trade values."""
+        self._may_split_columns = unique_key
         expected = self._glimpse() * self._estimated_rows
         survey = (
             self._survey(self._estimated_rows) if expected > self._tuning.hot_share * self._estimated_rows else None
@@ -86,12 +90,27 @@ class Locator:
         return self._narrow(rows, sieve, hot, expected)
 
     def locate_since(self, before: Both[Snapshot], flagged: Sieve) -> Located:
-        """Hashes the contents only of rows written since, and of those on the routes that held findings then."""
+        """A key that agreed then can differ now only if a row of it has been written, or it is gone from one side."""
         self._announce("scanning for changes", 0)
-        rows, changed = self._compare_sums(
-            (), ROUTES, lambda side: self._queries.fingerprint_since(side, before[side]), 0
-        )
-        return self._narrow(rows, Sieve(0, ROUTES, {*changed.buckets, *flagged.buckets}), [], 0)
+        queries, scope = self._queries, self._scope
+
+        def written_rows(side: Side) -> str:
+            fingerprint = queries.fingerprint(side, self._comparison.fields)
+            return queries.bucket_sums(
+                side, scope, ROUTES, fingerprint, where=queries.written_since(side, before[side])
+            )
+
+        def other_keys(size: int, side: Side) -> str:
+            return queries.bucket_sums(side, scope, size, queries.key_fingerprint(side, unless=suspect))
+
+        # Parallel workers may not call age(), so they would pass every row to their leader.
+        _, unequal = self._compare_sums(written_rows, ROUTES, parallel=False)
+        suspect = Sieve(0, ROUTES, {*unequal, *flagged.buckets})
+        rows, any_deleted = self._compare_sums(partial(other_keys, 1), 1)
+        if any_deleted:
+            _, unequal = self._compare_sums(partial(other_keys, ROUTES), ROUTES)
+            suspect = Sieve(0, ROUTES, {*unequal, *suspect.buckets})
+        return self._narrow(rows, suspect, [], 0)
 
     def _narrow(self, rows: Both[int], sieve: Sieve, hot: list[Field], expected: float) -> Located:
         selection: Selection = (sieve,)
@@ -124,19 +143,20 @@ class Locator:
     def _scan(self, selection: Selection, size: int, hot: list[Field], rows: int) -> tuple[Both[int], Sieve]:
         self._announce("narrowing" if selection else "scanning", rows)
         fields = [field for field in self._comparison.fields if field not in hot]
-        return self._compare_sums(selection, size, lambda side: self._queries.fingerprint(side, fields), rows)
-
-    def _compare_sums(
-        self, selection: Selection, size: int, fingerprint: Callable[[Side], str], rows: int
-    ) -> tuple[Both[int], Sieve]:
-        level = len(selection)
+        queries, level = self._queries, len(selection)
 
         def sums(side: Side) -> str:
-            return self._queries.bucket_sums(side, self._scope + selection, level, size, fingerprint(side))
+            return queries.bucket_sums(side, self._scope + selection, size, queries.fingerprint(side, fields), level)
 
-        answers = self._ask(sums, rows, size).map(lambda rows: rows[0])
-        unequal = _unequal_buckets(size, answers.map(lambda answer: answer[1]))
-        return answers.map(lambda answer: answer[0]), Sieve(level, size, unequal)
+        counted, unequal = self._compare_sums(sums, size, rows)
+        return counted, Sieve(level, size, unequal)
+
+    def _compare_sums(
+        self, sums: Callable[[Side], str], size: int, rows: int = 0, parallel: bool = True
+    ) -> tuple[Both[int], Sequence[int]]:
+        """Each side's number of rows, and the buckets that differ."""
+        answers = self._ask(sums, rows, size, parallel).map(lambda rows: rows[0])
+        return answers.map(lambda answer: answer[0]), _unequal_buckets(size, answers.map(lambda answer: answer[1]))
 
     def _glimpse(self) -> float:
         """The share that differs of the first rows by key. It spares a large table a scan too coarse to help."""
@@ -163,7 +183,11 @@ class Locator:
             for position, field in enumerate(self._comparison.fields)
         }
         values = [field for field in differing if field not in self._comparison.key]
-        hot = [field for field in values if len(differing[field]) > self._tuning.hot_share * sampled]
+        hot = [
+            field
+            for field in values
+            if self._may_split_columns and len(differing[field]) > self._tuning.hot_share * sampled
+        ]
         elsewhere = set().union(
             source.keys() ^ target.keys(), *(differing[field] for field in values if field not in hot)
         )
@@ -172,9 +196,13 @@ class Locator:
     def _hashes_by_key(self, statement: Callable[[Side], str]) -> Both[dict[int, list[int]]]:
         return self._ask(statement).map(lambda rows: {row[0]: row[1] for row in rows})
 
-    def _ask(self, statement: Callable[[Side], str], rows: int = 0, buckets: int = 1) -> Both[Rows]:
+    def _ask(
+        self, statement: Callable[[Side], str], rows: int = 0, buckets: int = 1, parallel: bool = True
+    ) -> Both[Rows]:
         def ask(side: Side) -> Rows:
-            return self._link.sessions[side].query(self._queries.effort(side, rows, buckets), statement(side))[1]
+            return self._link.sessions[side].query(
+                self._queries.effort(side, rows, buckets, parallel), statement(side)
+            )[1]
 
         return self._link.each(ask)
 

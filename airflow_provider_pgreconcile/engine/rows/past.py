@@ -6,13 +6,14 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..model import Baseline, Both, Scope, Side, Snapshot
+from ..model import Baseline, Both, Scope, Side, Snapshot, Tally
 from ..postgres.types import Type
 from ..sqltext import tokens, unquote_name
 from .comparison import Comparison
 from .queries import ROUTES, Sieve
 
 _HALF_OF_ALL_XIDS = 2**31 - 10_000_000  # beyond it Postgres cannot order them; less a margin for the scan itself
+_MOST_OTHER_LEDGERS = 20
 _PLAIN_WORDS = re.compile(r"and|or|not|is|null|true|false|in|i?like|between|distinct|from|[-+*/%<>=!(),]|[\d.]+")
 _MOVING_TIMES = re.compile(r"now|today|tomorrow|yesterday", re.IGNORECASE)
 
@@ -32,26 +33,34 @@ class Past:
         return next((baseline for baseline in self.baselines if baseline.scope == self.scope), None)
 
     @property
-    def covered(self) -> Baseline | None:
-        """The last comparison whose findings are all checked again tonight, so that they can be resolved."""
-        return next((baseline for baseline in self.baselines if self.scope.covers(baseline.scope)), None)
+    def covered(self) -> list[Baseline]:
+        """The comparisons whose findings are all checked again tonight, so that they can be resolved."""
+        return [baseline for baseline in self.baselines if self.scope.covers(baseline.scope)]
 
     @property
     def ledgers(self) -> list[Baseline]:
-        """The comparisons whose findings keep their age."""
-        return [
-            *self.baselines[:1],
-            *([self.covered] if self.covered and self.covered is not self.baselines[0] else []),
-        ]
+        """The comparisons whose findings keep their age. What came before a covered one has passed its ages on."""
+        # Other databases have ages of their own. But where this address is new, the database may only have moved.
+        here = [baseline for baseline in self.baselines if baseline.scope.place == self.scope.place] or self.baselines
+        covered = self.covered
+        others = [one for one in here if one.open and one not in covered]
+        others = [one for one in others if not covered or one.taken_at > covered[0].taken_at]
+        return [baseline for baseline in covered if baseline.open] + others[:_MOST_OTHER_LEDGERS]
 
-    def emptied(self, rows: Both[int]) -> list[Side]:
-        last = self.covered
-        return [side for side in Side if last and not rows[side] and (last.rows[side] or side in last.emptied)]
+    def emptied(self, rows: Both[int], tallies: list[Tally]) -> list[Side]:
+        """The sides that have lost all their rows, until the rows that were then missing are back."""
+        last = next((baseline for baseline in self.baselines if self.scope.has_rows_of(baseline.scope)), None)
+        still_lacking = {tally.status.absent_from for tally in tallies if not tally.is_new}
+        return [
+            side
+            for side in Side
+            if last and ((last.rows[side] and not rows[side]) or (side in last.emptied and side in still_lacking))
+        ]
 
     def last_snapshot(self, side: Side, now: Both[Snapshot]) -> Snapshot | None:
         """The snapshot at which every key without a finding agreed, if a side's `xmin` can still be held against it."""
         own = self.own
-        if not own or own is not self.covered or self._filter_may_drift() or not self.comparison.tables[side].has_xmin:
+        if not own or self._filter_may_drift() or not self.comparison.tables[side].has_xmin:
             return None
         if not all(_same_history(own.snapshots[either], now[either]) for either in Side):
             return None

@@ -13,7 +13,7 @@ from ..model import Both, Side, Snapshot
 from ..postgres.catalog import Server
 from ..postgres.session import set_locally
 from ..postgres.snapshot import digest
-from ..sqltext import quote_name
+from ..sqltext import quote_name, tokens, unquote_name
 from .comparison import Comparison, Field
 from .fingerprint import Hasher
 
@@ -70,10 +70,10 @@ class Queries:
         self.hashing = digest(digest_key, sha256, portable, transcode, forms, list(map(comparison.unique_on, Side)))
         self._refuse_comparison_with_itself()
 
-    def effort(self, side: Side, rows: int, buckets: int = 1) -> str:
+    def effort(self, side: Side, rows: int, buckets: int = 1, parallel: bool = True) -> str:
         """Settings for a query that fingerprints this many rows, which the planner cannot judge."""
         compiles = rows >= _ROWS_TO_REPAY_COMPILING and len(self.comparison.fields) <= _MOST_COLUMNS_TO_COMPILE
-        workers = self.servers[side].parallel_workers
+        workers = self.servers[side].parallel_workers if parallel else 0
         if compiles:
             workers = min(workers, rows // _ROWS_TO_REPAY_COMPILING)
         if buckets > ROUTES:
@@ -82,27 +82,29 @@ class Queries:
             {"jit_above_cost": "0" if compiles else "-1", "max_parallel_workers_per_gather": str(workers)}
         )
 
-    def bucket_sums(self, side: Side, selection: Selection, level: int, size: int, fingerprint: str) -> str:
+    def bucket_sums(
+        self, side: Side, selection: Selection, size: int, fingerprint: str, level: int = 0, where: str = "true"
+    ) -> str:
         """The number of rows, and for each bucket that holds any its number and the sum of its fingerprints."""
+        # Grouping costs as much as reading the rows does.
+        bucket, grouping = (self._bucket(side, level, size), "GROUP BY 1") if size > 1 else ("0", "")
         return f"""
             SELECT coalesce(sum(n), 0)::int8,
                    coalesce(string_agg(int4send(bucket::int4) || int8send((total % {2**63})::int8), ''), '')
-            FROM (SELECT {self._bucket(side, level, size)} AS bucket, count(*) AS n, sum({fingerprint}) AS total
-                  {self._rows(side, self._passes(side, selection))} GROUP BY 1) buckets"""
+            FROM (SELECT {bucket} AS bucket, count(*) AS n, sum({fingerprint}) AS total
+                  {self._rows(side, [*self._passes(side, selection), where])} {grouping}) buckets"""
 
     def fingerprint(self, side: Side, fields: Sequence[Field]) -> str:
         return self._fresh.of_row(fields, side)
 
-    def fingerprint_since(self, side: Side, before: Snapshot) -> str:
-        """The fingerprint of a row that may have been written since; of any other, just that of its key.
-
-        The sums then differ for a key that is on one side, or written on one side, or written on both but not alike.
-        """
+    def written_since(self, side: Side, before: Snapshot) -> str:
+        """A condition for the rows that may have been written since. Long-frozen ids may wrap into it, to no harm."""
         xmin = f"{quote_name(self.comparison.tables[side].name.table)}.xmin"
-        # Long-frozen ids may wrap into the range, which costs only their hashing.
-        written = f"age({xmin}) <= (SELECT age('{before.xmin % 2**32}'::xid))"
-        key = self._fresh.for_purpose("key").of_row(self.comparison.key, side)
-        return f"CASE WHEN {written} THEN {self.fingerprint(side, self.comparison.fields)} ELSE {key} END"
+        return f"age({xmin}) <= (SELECT age('{before.xmin % 2**32}'::xid))"
+
+    def key_fingerprint(self, side: Side, unless: Sieve) -> str:
+        [excepted] = self._passes(side, (unless,))
+        return f"CASE WHEN {excepted} THEN 0 ELSE {self.fingerprint(side, self.comparison.key)} END"
 
     def first_rows(self, side: Side, order: Sequence[str], limit: int) -> str:
         table = self.comparison.tables[side].name.table
@@ -113,10 +115,12 @@ class Queries:
         """Each selected row's key hash, and a short hash of each of its columns."""
         return self._sample(side, [[field] for field in self.comparison.fields], self._passes(side, selection))
 
-    def distinct_keys(self, side: Side, selection: Selection) -> str:
-        forms = (field.forms[side] for field in self.comparison.key)
+    def distinct_keys(self, selection: Selection) -> str:
+        """How many keys the source has, and whether each is there just once."""
+        forms = (field.forms.source for field in self.comparison.key)
         key = ", ".join(f'({form.value}) COLLATE "C"' if form.carrier == "text" else form.value for form in forms)
-        return f"SELECT count(*) FROM (SELECT DISTINCT {key} {self._rows(side, self._passes(side, selection))}) keys"
+        rows = self._rows(Side.SOURCE, self._passes(Side.SOURCE, selection))
+        return f"SELECT count(*), bool_and(once) FROM (SELECT count(*) = 1 AS once {rows} GROUP BY {key}) keys"
 
     def fetch(self, side: Side, fields: Sequence[Field], selection: Selection, unless: Selection | None) -> str:
         """Each row's route, xmin and digest, then the fields. A key has the same route on both sides."""
@@ -148,8 +152,6 @@ class Queries:
         return f"SELECT {key}, ARRAY[{hashes}] {self._rows(side, conditions)}"
 
     def _bucket(self, side: Side, level: int, size: int) -> str:
-        if size == 1:
-            return "0::int8"
         return f"({self._buckets.for_purpose(f'level {level}').of_key(self.comparison.key, side)} & {size - 1})"
 
     def _passes(self, side: Side, selection: Selection) -> list[str]:
@@ -162,15 +164,25 @@ class Queries:
         ] or ["true"]
 
     def _rows(self, side: Side, conditions: list[str]) -> str:
-        table, own_filter = self.comparison.tables[side], self.comparison.filters[side]
-        relations = [quote_name(*table.name)]
-        if own_filter and side is Side.TARGET and (aliases := self._source_names_on_target()):
-            relations.append(f'LATERAL (SELECT {aliases}) "source names"')
-        where = " AND ".join([own_filter or "true", *conditions])
-        return f"FROM {', '.join(relations)} WHERE {where}"
+        tables, own_filter = self.comparison.tables, self.comparison.filters[side]
+        relation = quote_name(*tables[side].name)
+        if own_filter and side is Side.TARGET and self._is_renamed:
+            relation, own_filter = f"{relation}, {self._filter_in_source_names(own_filter)}", None
+        return f"FROM {relation} WHERE {' AND '.join([own_filter or 'true', *conditions])}"
 
-    def _source_names_on_target(self) -> str:
-        """Filters use the source's column names. Where the target has that name too, Postgres calls it ambiguous."""
-        table = self.comparison.tables.target.name.table
-        renamed = {name: mapped for name, mapped in self.comparison.pairing.counterparts.items() if name != mapped}
-        return ", ".join(f"{quote_name(table, mapped)} AS {quote_name(name)}" for name, mapped in renamed.items())
+    @property
+    def _is_renamed(self) -> bool:
+        tables, columns = self.comparison.tables, self.comparison.pairing.counterparts
+        return tables.source.name.table != tables.target.name.table or list(columns) != list(columns.values())
+
+    def _filter_in_source_names(self, condition: str) -> str:
+        """In this subquery the source's names hide the target's. The planner flattens it, so indexes still serve."""
+        source, target = self.comparison.tables
+        columns = {name: name for name in target.columns} | self.comparison.pairing.counterparts
+        # Only those that are used, since the role may have no right to others.
+        used = {spelling for word in tokens(condition) for spelling in (unquote_name(word), word.lower())}
+        aliases = (
+            f"{quote_name(target.name.table, columns[name])} AS {quote_name(name)}" for name in columns if name in used
+        )
+        row = f"(SELECT {', '.join(aliases)}) {quote_name(source.name.table)}"
+        return f'LATERAL (SELECT FROM {row} WHERE {condition}) "the filter"'

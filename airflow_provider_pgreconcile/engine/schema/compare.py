@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from ..config import Config
 from ..errors import closest
@@ -12,28 +13,37 @@ from ..postgres.catalog import RELATION_KINDS, Server
 from ..postgres.tables import Column
 from ..sqltext import quote_text, tokens, unquote_name
 from .definitions import TableDefinition
-from .spelling import Spelling
+from .spelling import Spelling, may_be_own_column
 
 _COLUMN_KINDS = ("column_default", "column_generated", "column_identity", "column_collation")
 
 
-def declared_renames(config: Config) -> set[tuple[str, str]]:
-    """Every name that the config says is another on the target: a foreign key may refer to any of them."""
-    renames = set()
-    for entry in config.tables:
-        source, target = (entry.reference(side) for side in Side)
-        renames |= {(source.table.text, target.table.text), *entry.column_mapping.items()}
-        if source.schema and target.schema:
-            renames.add((source.schema.text, target.schema.text))
-    return renames
+@dataclass(frozen=True)
+class Renames:
+    """Every name that the config says is another on the target."""
+
+    schemas: set[tuple[str, str]]
+    others: set[tuple[str, str]]
+
+    @staticmethod
+    def declared_in(config: Config) -> Renames:
+        renames = Renames(set(), set())
+        for entry in config.tables:
+            source, target = (entry.reference(side) for side in Side)
+            renames.others.update([(source.table.text, target.table.text), *entry.column_mapping.items()])
+            if source.schema and target.schema:
+                renames.schemas.add((source.schema.text, target.schema.text))
+        return renames
 
 
 class TableDrift:
-    def __init__(self, pair: Pair, pairing: Pairing, servers: Both[Server], renames: set[tuple[str, str]]) -> None:
+    def __init__(self, pair: Pair, pairing: Pairing, servers: Both[Server], renames: Renames) -> None:
         self._pair = pair
         self._pairing = pairing
-        own = {*zip(*(table.name for table in pairing.tables), strict=True), *pairing.counterparts.items()}
-        self._spelling = Spelling(renames | own, (servers.source.version, servers.target.version))
+        own = set(zip(*(table.name for table in pairing.tables), strict=True))
+        versions = servers.source.version, servers.target.version
+        self._spelling = Spelling(versions, own | renames.schemas, pairing.counterparts, foreign=renames.others)
+        self._spelling_of_types = Spelling(versions, own | renames.schemas)
 
     def find(self, definitions: Both[TableDefinition]) -> list[Drift]:
         kinds = self._pairing.tables.map(lambda table: RELATION_KINDS[table.kind].removeprefix("partitioned "))
@@ -70,17 +80,17 @@ class TableDrift:
             yield from self._changed(kind, pair.name, Both(*texts))
 
     def _changed(self, kind: str, column: str | None, texts: Both[str]) -> list[Drift]:
-        if self._spelling.same(*texts):
+        if (self._spelling if kind == "column_generated" else self._spelling_of_types).same(*texts):
             return []
         return [
             self._drift(kind, column, f"{texts.source or 'none'} on the source, {texts.target or 'none'} on the target")
         ]
 
     def _unshared(self, kind: str, definitions: Both[TableDefinition]) -> Iterator[Drift]:
-        source, target = (set(definition.of_table.get(kind, ())) for definition in definitions)
-        left = Both(source - target, target - source)
+        left = definitions.map(lambda definition: set(definition.of_table.get(kind, ())))
         for text in sorted(left.source):
-            if twins := {other for other in left.target if self._spelling.same(text, other)}:
+            candidates = {text} if text in left.target and self._spelling.same(text, text) else left.target
+            if twins := {other for other in candidates if self._spelling.same(text, other)}:
                 left.source.remove(text)
                 left.target.difference_update(twins)
         for side in Side:
@@ -98,10 +108,8 @@ class TableDrift:
 
 
 def _names_in(definition: str) -> Iterator[str]:
-    """The names that may be the table's own columns: not types, nor the columns that a foreign key refers to."""
     words = tokens(definition)
-    own = words[: words.index("REFERENCES")] if "REFERENCES" in words else words
-    return (unquote_name(word) for before, word in zip(["", *own], own, strict=False) if before != "::")
+    return (unquote_name(word) for position, word in enumerate(words) if may_be_own_column(words, position))
 
 
 def _type_definition(column: Column) -> str:

@@ -11,7 +11,7 @@ from ..sqltext import quote_name
 _SEQUENCES_QUERY = """
 SELECT a.attname::text, s.seqrelid::regclass::text, s.seqincrement
 FROM pg_attribute a, pg_sequence s
-WHERE a.attrelid = ({table}) AND a.atttypid = ANY ('{{int2,int4,int8,numeric}}'::regtype[]) AND NOT s.seqcycle
+WHERE a.attrelid = ({table}) AND NOT s.seqcycle
   AND s.seqrelid IN (
     SELECT objid FROM pg_depend WHERE (classid, refclassid) = ('pg_class'::regclass, 'pg_class'::regclass)
         AND (refobjid, refobjsubid, deptype) = (a.attrelid, a.attnum, 'i')
@@ -26,6 +26,7 @@ def lagging_sequences(pair: Pair, table: Table, catalog: Catalog) -> list[Drift]
     if not any(column.serial for column in table.columns.values()):
         return []
     [sequences] = catalog.read(_SEQUENCES_QUERY.format(table=oids_of([table.name])))
+    sequences = [one for one in sequences if table.columns[one[0]].type.name in ("int2", "int4", "int8", "numeric")]
     answers = catalog.read(*(_lag_query(table, *sequence) for sequence in sequences))
     detail = "{} on the target is behind the column's values. Move it with setval"
     return [

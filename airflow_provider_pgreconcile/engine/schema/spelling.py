@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from ..sqltext import tokens, unquote_name
@@ -25,11 +26,13 @@ _FIRST_VERSION_WITH_BARE_COLUMNS = 16
 
 @dataclass(frozen=True)
 class Spelling:
-    renames: Collection[tuple[str, str]]  # a name on the source, and the name it has on the target
     versions: tuple[int, int]
+    renames: Collection[tuple[str, str]]  # names that may be another on the target
+    columns: Mapping[str, str] = field(default_factory=dict)  # the table's own, which must be
+    foreign: Collection[tuple[str, str]] = ()  # names that may be another where a foreign key refers to them
 
     def same(self, source: str, target: str) -> bool:
-        if source == target:
+        if source == target and all(name == renamed for name, renamed in self.columns.items()):
             return True
         one, other = _words(source), _words(target)
         # From Postgres 16 on, a view over a single table does not put that table's name before its columns.
@@ -39,20 +42,40 @@ class Spelling:
             qualified = [one[i + 1 : i + 2] == (".",), other[j + 1 : j + 2] == (".",)]
             if bare[0] != bare[1] and qualified == bare[::-1]:
                 i, j = i + 2 * qualified[0], j + 2 * qualified[1]
-            elif one[i] == other[j] or (unquote_name(one[i]), unquote_name(other[j])) in self.renames:
+            elif self._same_word(one, i, other[j]):
                 i, j = i + 1, j + 1
             else:
                 return False
         return (i, j) == (len(one), len(other))
 
+    def _same_word(self, source: Sequence[str], position: int, target_word: str) -> bool:
+        word = source[position]
+        names = unquote_name(word), unquote_name(target_word)
+        if word == target_word and self.columns.get(names[0], names[0]) == names[0]:
+            return True
+        if may_be_own_column(source, position) and names[0] in self.columns:
+            return self.columns[names[0]] == names[1]
+        return (
+            word == target_word
+            or names in self.renames
+            or ("REFERENCES" in source[:position] and names in self.foreign)
+        )
+
+
+def may_be_own_column(words: Sequence[str], position: int) -> bool:
+    """Not a type, a function, an index method, a qualifier, or a column that a foreign key refers to."""
+    before, after = words[position - 1] if position else "", "".join(words[position + 1 : position + 2])
+    return before not in ("::", "time", "USING") and after not in ("(", ".") and "REFERENCES" not in words[:position]
+
 
 @lru_cache(maxsize=1024)
 def _words(definition: str) -> tuple[str, ...]:
-    words = [word.strip('"') if word.strip('"') in _FUNCTIONS else word for word in tokens(definition)]
+    # Each version has its own keywords, and so quotes other names.
+    words = [word.strip('"') if re.fullmatch('"[a-z_]+"', word) else word for word in tokens(definition)]
     if "EXTRACT" in words or "date_part" in words:
         # EXTRACT gave a double before Postgres 14 and gives a numeric since, so the casts around it differ.
         words = _without(_without(words, ["::", "numeric"]), ["::", "double", "precision"])
-    words = _without(words, ["AS", '"?column?"'])
+    words = _without(_without(words, ["AS", '"?column?"']), ["NO", "INDENT"])
     # While brackets are weighed, a qualified name is one word, as its bare form is. No SQL text holds a NUL.
     names_whole = "\0\0".join(words).replace("\0\0.\0\0", "\0.\0").split("\0\0")
     return tuple("\0".join(_flatten(_respell(_nest(iter(names_whole))))).split("\0"))
@@ -100,7 +123,8 @@ def _respell(nodes: list[Node]) -> list[Node]:
         elif call := _operator_as_call(inside):
             result += call
         else:
-            result += [inside] if _needs_brackets(inside) else inside
+            is_call = isinstance(before, str) and (before.islower() or before.endswith('"'))
+            result += [inside] if is_call or _needs_brackets(inside) else inside
     return _without_array_casts(result)
 
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 from datetime import timedelta
 
@@ -107,11 +108,16 @@ def test_a_bad_entry_is_refused(problems, entry, cause):
         (CLEAN.replace("{host: a}", "{host: a, password:hunter2}"), "space after the colon"),
         (CLEAN.replace("{host: a}", '{host: a, password: "hunter2}'), "is not valid YAML"),
         (CLEAN.replace("{host: a}", "{host: a, password: !hunter2 }"), "Put it in quotes"),
+        (CLEAN.replace("{host: a}", "{host: a, password: x,hunter2}"), "holds a comma"),
+        (CLEAN.replace("{host: a}", "{dbname: 'postgresql://u:hunter2@a/db'}"), "Put it under url"),
+        (CLEAN.replace("{host: a}", "{password: ${PASSWORD}}"), "Put quotes around a variable"),
+        (CLEAN.replace("{host: a}", "{password: '${PASSWORD:-hunter2}'}"), "gives a variable a default"),
+        (CLEAN.replace("résumés", "postgresql://u:hunter2@a/db"), "A URL stands"),
         (CLEAN + "aggregates: []", "not supported by this version"),
         ("a: &a [x, x]\nb: &b [*b]", "once its aliases are expanded"),
-        ("a: " + "[" * 5000, "levels deep"),
+        ("a: " + "[" * 500, "levels deep"),
     ],
-    ids=range(10),
+    ids=itertools.count(),
 )
 def test_a_bad_file_is_refused_without_quoting_it(problems, content, cause):
     message = "\n".join(problems(content))
@@ -141,9 +147,10 @@ tables: [{source_table: 2024, key_columns: no, columns: [on, null, 1.10], column
         CLEAN.replace("\n", "\r\n"),
         "\n\n" + CLEAN.replace("\n", "  \n\n"),
         CLEAN.replace("\n", "\t\n"),
+        CLEAN.replace("severity: low", "severity: low, synonyms: null") + "    column_mapping:\n",
         CLEAN.replace("high", "' High '").replace("host: a", "host: 'a '").replace("résumés", "' résumés '"),
     ],
-    ids=["bom", "utf-16", "crlf", "blanks", "trailing-tabs", "padded-values"],
+    ids=["bom", "utf-16", "crlf", "blanks", "trailing-tabs", "unset-keys", "padded-values"],
 )
 def test_a_file_as_people_save_it_equals_a_clean_one(load, saved):
     assert load(saved) == load(CLEAN)

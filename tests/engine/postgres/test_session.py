@@ -37,7 +37,7 @@ def test_a_filter_cannot_write(dbs):
 
 def test_an_error_quotes_no_row_value(dbs):
     error = dbs.load(TABLE).audit({"source_table": "t", "where": "note::int > 0"}).table.error
-    assert "invalid input syntax" in error
+    assert "invalid text representation" in error
     assert "private" not in error
 
 

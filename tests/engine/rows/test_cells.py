@@ -65,3 +65,15 @@ def test_a_value_larger_than_a_read_buffer(dbs):
     [cell] = audited.report.findings(audited.table)[0].cells
     assert (cell.values.source[-3:], cell.values.target[-3:]) == ("abc", "bab")
     assert len(cell.values.source) < 400
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_values_traded_between_the_rows_of_a_repeated_key(dbs, strategy):
+    rows = (
+        "INSERT INTO t SELECT n, 0, '{}' FROM generate_series(1, 50) n; INSERT INTO t VALUES (0, 1, '{}'), (0, 2, '{}')"
+    )
+    dbs.load(
+        "CREATE TABLE t (k int, n int, state text)", rows.format("x", "paid", "void"), rows.format("X", "void", "paid")
+    )
+    entry = {"source_table": "t", "key_columns": "k", "column_settings": {"state": {"normalizer": "normalize_casing"}}}
+    assert dbs.audit(entry, strategy=strategy).counts == {"same_after_normalization": 50, "duplicate_key": 1}

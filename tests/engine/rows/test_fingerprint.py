@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from airflow_provider_pgreconcile.engine.config import ColumnSettings
-from airflow_provider_pgreconcile.engine.model import Both, Severity, Side
+from airflow_provider_pgreconcile.engine.model import Both, Severity, Side, Status
 from airflow_provider_pgreconcile.engine.postgres.catalog import Catalog
 from airflow_provider_pgreconcile.engine.postgres.forms import Carrier, Form
 from airflow_provider_pgreconcile.engine.rows.comparison import Field
@@ -56,3 +56,28 @@ def test_servers_of_different_byte_order_use_no_native_hash(dbs, monkeypatch):
     # The filter sees the query that it is a part of, and matches no row if that calls a native hash.
     entry = {"source_table": "t", "where": "current_query() !~ 'hash[a-z0-9_]*ext[e]nded'"}
     assert dbs.audit(entry).counts == {"same": 1, "value_mismatch": 1}
+
+
+@pytest.mark.parametrize("element", ["int", "float8", "text"])
+def test_arrays_that_postgres_own_hash_confuses(dbs, element):
+    """Also two long arrangements of the same values, whose sums of powers of 31 are equal modulo 2^64."""
+    thue_morse = [bin(n).count("1") % 2 for n in range(2048)]
+    pairs = [
+        ("{3,1,4,1}", "{{3,1},{4,1}}"),
+        ("{5,9}", "[0:1]={5,9}"),
+        ("{1,NULL}", "{NULL,1}"),
+        ("{0}", "{NULL}"),
+        ("{NULL}", "{NULL,NULL}"),
+        [f"{{{','.join(str(bit ^ flip) for bit in thue_morse)}}}" for flip in (0, 1)],
+    ]
+    # Each pair is alone in a table, and also trades places between two columns.
+    tables = "".join(
+        f"CREATE TABLE t{n} (id int PRIMARY KEY, a {element}[], b {element}[]);" for n in range(len(pairs))
+    )
+    rows = [
+        "".join(f"INSERT INTO t{n} VALUES (1, '{pair[side]}', '{pair[1 - side]}');" for n, pair in enumerate(pairs))
+        for side in (0, 1)
+    ]
+    dbs.load(tables, *rows)
+    for entry in ({"source_table": "t*"}, {"source_table": "t*", "columns": "a"}):
+        assert dbs.audit(entry).result.total(Status.VALUE_MISMATCH) == len(pairs)

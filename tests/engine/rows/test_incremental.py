@@ -19,6 +19,8 @@ ENTRY = {"source_table": "t", "where": "n <> 3", "column_settings": {"who": {"no
 INCREMENTAL = ENTRY | {"incremental": True}
 UPHEAVALS = [
     "VACUUM FULL t",
+    "ALTER TABLE t DETACH PARTITION low; ALTER TABLE low DROP who; ALTER TABLE low ADD who text DEFAULT 'raju';"
+    "ALTER TABLE t ATTACH PARTITION low FOR VALUES FROM (0) TO (200)",
     "ALTER TABLE t ALTER n TYPE int USING n + (id % 100 = 0)::int",
     "CREATE TEMP TABLE kept AS TABLE t; TRUNCATE t; INSERT INTO t SELECT * FROM kept WHERE id % 90 > 0",
     "ALTER TYPE grade RENAME VALUE 'minor' TO 'x'; ALTER TYPE grade RENAME VALUE 'major' TO 'minor';"
@@ -121,6 +123,7 @@ def test_old_rows_are_not_hashed(dbs):
         ("ALTER TABLE t DROP CONSTRAINT t_pkey", {}, "not enforced unique"),
         ("ALTER TABLE t RENAME TO base; CREATE VIEW t AS TABLE base", {}, "view"),
         ("CREATE TABLE rest PARTITION OF t DEFAULT", {}, "partitions have changed"),
+        (UPHEAVALS[1], {}, "partitions have changed"),
         ("ALTER TYPE grade ADD VALUE 'gone'", {}, "types or partitions have changed"),
     ],
 )
@@ -155,3 +158,12 @@ def test_transaction_ids_that_wrap_around(dbs):
         assert rows.baselines[0].snapshots.target.xmin > 2**32
         assert rows.incremental
         assert [(tally.changed_on, tally.count) for tally in rows.tallies] == [("target", 2)]
+
+
+def test_a_composites_field_that_was_dropped_and_added_again(dbs):
+    dbs.load(
+        "CREATE TYPE c AS (a int, b int); CREATE TABLE t (id int PRIMARY KEY, x c); INSERT INTO t VALUES (1, '(1,2)')"
+    )
+    dbs.audit({"source_table": "t", "incremental": True})
+    dbs.target.sql("ALTER TYPE c DROP ATTRIBUTE b; ALTER TYPE c ADD ATTRIBUTE b int")
+    assert dbs.audit({"source_table": "t", "incremental": True}).counts == {"value_mismatch": 1}

@@ -4,6 +4,7 @@ import json
 import os
 
 from airflow.sdk import DAG, task
+from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_pgreconcile.operators import (
     PgReconcileOperator,
@@ -42,3 +43,11 @@ with DAG("after_failed_sync"):
         raise RuntimeError("no connection to the device")
 
     sync() >> PgReconcileTaskGroup(group_id="audit", **audit)
+
+with DAG("after_skip"):
+
+    @task
+    def holiday():
+        raise AirflowSkipException
+
+    holiday() >> PgReconcileTaskGroup(group_id="audit", **audit)

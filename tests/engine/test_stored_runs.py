@@ -1,0 +1,29 @@
+"""Each folder in tests/stored_runs was written by a release, from the `inspections` fixture. Never rewrite one."""
+
+import shutil
+from datetime import datetime, timezone
+from pathlib import Path
+
+import pytest
+
+from airflow_provider_pgreconcile.engine.history import History
+from airflow_provider_pgreconcile.engine.model import FORMAT_VERSION
+from airflow_provider_pgreconcile.engine.store import Store
+from airflow_provider_pgreconcile.runner import publish
+
+STORED = Path(__file__).parent.parent / "stored_runs"
+FIRST_SEEN = datetime(2027, 1, 1, 2, tzinfo=timezone.utc)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_stored_run_opens_whole_and_passes_on_its_ages(inspections, inspections_entry, version):
+    output = shutil.copytree(STORED / f"v{version}", inspections.folder / "runs/audit").parent
+    store = Store.at(str(output), "audit")
+    [stored] = History(store).results()
+    report = publish(stored, store, keep_runs=None)
+    assert (stored.format_version, report.result.verdict) == (version, "fail")
+    assert [finding.key for finding in report.findings(stored.tables[0])] == [["Sita"], ["Hari"], ["Gita"], ["Kiran"]]
+
+    later = inspections.audit(inspections_entry, at=FIRST_SEEN.replace(day=9))
+    assert later.table.history == {"new": 0, "still_open": 3, "overdue": 2, "resolved": 0}
+    assert {finding.first_seen for finding in later.report.findings(later.table)} == {FIRST_SEEN, None}
