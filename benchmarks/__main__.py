@@ -16,7 +16,7 @@ from .contenders import Contender
 from .measure import Measurement, measure
 from .workloads import TARGET_ONLY_SCRIPTS, Workload, workloads
 
-_LONG_SECONDS = 20  # a run that takes longer is not repeated
+_LONG_SECONDS = 11  # a run that takes longer is not repeated
 
 
 def main() -> int:
@@ -77,7 +77,7 @@ def _median(
         measure(contender, workload, clusters, folder, relayed=delayed) for _ in range(0 if is_long else repeats - 1)
     ]
     result = replace(sorted(runs)[len(runs) // 2], peak_bytes=max(run.peak_bytes for run in runs))
-    if workload.count_bytes and not delayed and not (is_long and contender.is_peer):
+    if workload.count_bytes and not delayed and not (contender.is_peer and workload.name != "few"):
         # In a run of its own, since the relay takes processor time.
         return replace(result, wire_bytes=measure(contender, workload, clusters, folder, relayed=True).wire_bytes)
     return result

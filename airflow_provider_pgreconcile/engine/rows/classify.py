@@ -15,6 +15,9 @@ from .copytext import NULL
 from .spool import LEADING_COLUMNS, Batch
 from .workbench import Desk
 
+# DuckDB works on this many rows at once, and holds each of their differing cells several times over.
+_ROWS_AT_A_TIME = 2048
+_MOST_CELLS_AT_A_TIME = 150_000
 _CELL = 'STRUCT("column" VARCHAR, status VARCHAR, masked BOOLEAN, source VARCHAR, target VARCHAR)'
 _SAME, _FORGIVEN, _MISMATCH = (
     quote_text(status) for status in (Status.SAME, Status.SAME_AFTER_NORMALIZATION, Status.VALUE_MISMATCH)
@@ -50,8 +53,8 @@ class Classifier:
     def source_keys(self) -> int:
         return int(self._desk.run("SELECT count(DISTINCT id) FROM source")[0][0])
 
-    def findings(self) -> str:
-        """A query for the findings among the loaded rows."""
+    def findings(self) -> list[str]:
+        """Queries that together give the findings among the loaded rows."""
         if self._comparison.keyless:
             self._number_copies()
             return self._judged(self._pair("USING (id, nth)", "nth", "false"))
@@ -140,7 +143,14 @@ class Classifier:
             position for position, differs_somewhere in zip(self._compared, found, strict=True) if differs_somewhere
         ]
 
-    def _judged(self, differing: list[int], repeats: bool = False) -> str:
+    def _judged(self, differing: list[int], repeats: bool = False) -> list[str]:
+        slices = 1
+        if len(differing) * _ROWS_AT_A_TIME > _MOST_CELLS_AT_A_TIME:
+            [(pairs,)] = self._desk.run("SELECT count(*) FROM pairs")
+            slices += pairs * len(differing) // _MOST_CELLS_AT_A_TIME
+        return [self._judge(f"(FROM pairs WHERE route % {slices} = {n})", differing, repeats) for n in range(slices)]
+
+    def _judge(self, pairs: str, differing: list[int], repeats: bool) -> str:
         joins, statuses = [], []
         for n in differing:
             verdict = _MISMATCH
@@ -148,7 +158,7 @@ class Classifier:
                 # Python is called once for each distinct pair of values. A NULL agrees with nothing, so it is left out.
                 joins.append(f"""LEFT JOIN (
                     SELECT *, judge({self._lenient[n]}, source{n}, target{n}) AS verdict{n}
-                    FROM (SELECT DISTINCT source{n}, target{n} FROM pairs WHERE source{n} <> target{n})
+                    FROM (SELECT DISTINCT source{n}, target{n} FROM {pairs} WHERE source{n} <> target{n})
                 ) USING (source{n}, target{n})""")
                 verdict = f"coalesce(verdict{n}, {_MISMATCH})"
             statuses.append(f"if(paired AND source{n} IS DISTINCT FROM target{n}, {verdict}, {_SAME}) AS status{n}")
@@ -164,7 +174,7 @@ class Classifier:
                    list_filter({cells}, lambda c: c.status <> {_SAME}) AS cells,
                    {_per_side("{side}_rows, {side}_xmin, {side}_digest")}, route, nth,
                    if({self._comparison.needs_every_key}, kept_id, NULL) AS identity, repeats, kept_id
-            FROM (SELECT {_listed(["*", *statuses])} FROM pairs {" ".join(joins)})"""
+            FROM (SELECT {_listed(["*", *statuses])} FROM {pairs} {" ".join(joins)})"""
         single = f"SELECT * EXCLUDE (repeats, kept_id) FROM judged WHERE NOT repeats AND status <> {_SAME}"
         return f"WITH judged AS ({judged}) {single} {f'UNION ALL {self._repeated_keys()}' if repeats else ''}"
 

@@ -168,7 +168,8 @@ class RowDiff:
                     classifier.load(batch)
                     if self.comparison.needs_every_key:
                         self._source_keys += classifier.source_keys()
-                    self._recorder.record(desk, ledger.dated(classifier.findings(), self._only_flagged), scratch)
+                    for findings in classifier.findings():
+                        self._recorder.record(desk, ledger.dated(findings, self._only_flagged), scratch)
         if open_before and self._recorder.open_files:
             with bench.desk((), large=True) as desk:
                 self._resolved = ledger.resolved(desk, list(self._recorder.open_files.values()))

@@ -13,7 +13,7 @@ from .cells import Judge
 from .comparison import Field
 from .locate import Located
 from .queries import ROUTES, Queries, Selection
-from .spool import Spool, with_identities
+from .spool import Spool, row_overhead, with_identities
 
 _PARTS_PER_BATCH = 4
 
@@ -74,11 +74,12 @@ class Fetcher:
     def _fetch(self, requests: list[_Request], prefix: Path, batch_bytes: int) -> Fetched:
         fields, table = requests[0].fields, self._comparison.tables.source
         column_bytes = max(table.estimated_bytes / max(table.estimated_rows, 1) / len(table.columns), 16)
-        expected_bytes = len(Side) * sum(request.rows for request in requests) * (60 + column_bytes * len(fields))
+        row_bytes = 60 + column_bytes * len(fields) + row_overhead(len(fields))
+        expected_bytes = len(Side) * sum(request.rows for request in requests) * row_bytes
         parts = min(1 + int(expected_bytes * _PARTS_PER_BATCH / batch_bytes), ROUTES)
 
         def fetch_side(side: Side) -> Spool:
-            spool = Spool(prefix.with_name(f"{prefix.name}-{side}"), parts)
+            spool = Spool(prefix.with_name(f"{prefix.name}-{side}"), parts, len(fields))
             for request in requests:
                 select = self._queries.fetch(side, request.fields, request.selection, request.unless)
                 for chunk in self._link.sessions[side].stream(select, self._queries.effort(side, request.rows)):

@@ -21,6 +21,7 @@ from .workbench import Desk
 
 SAMPLE_SIZE = 200  # for each status
 _SHOWN_CHARACTERS = 300
+_CELLS_PER_ROW_GROUP = 200_000  # a group is in memory until it is written
 
 
 class Recorder:
@@ -30,6 +31,7 @@ class Recorder:
         self._prefix = prefix
         about = {**pair.model_dump(), "key_columns": [field.name for field in comparison.key]}
         self._metadata = f"{{format_version: '{FORMAT_VERSION}', pgreconcile: {quote_text(json.dumps(about))}}}"
+        self._rows_per_group = max(_CELLS_PER_ROW_GROUP // len(comparison.fields), 1)
         self._in_grace = _in_grace(comparison.entry, now)
         self._counts: Counter[Tally] = Counter()
         self._sample: dict[Status, list[Finding]] = {}
@@ -44,7 +46,8 @@ class Recorder:
         file = scratch / f"findings-{len(self.files)}.parquet"
         [(written,)] = desk.run(f"""
             COPY ({query}) TO {quote_text(str(file))}
-            (FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE 30720, KV_METADATA {self._metadata});
+            (FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE {self._rows_per_group},
+            KV_METADATA {self._metadata});
             """)
         if not written:
             return

@@ -16,12 +16,18 @@ LEADING_COLUMNS = ("route", "xmin", "digest")
 _SMALL_BATCH_BYTES = 200_000
 
 
+def row_overhead(fields: int) -> int:
+    """Bytes, beyond its text. It is what counts in a wide row of short values."""
+    return 24 * fields
+
+
 class Spool:
     """The rows of one side. All rows of a key are in the same part, and it is the same part on both sides."""
 
-    def __init__(self, prefix: Path, parts: int) -> None:
+    def __init__(self, prefix: Path, parts: int, fields: int) -> None:
         self.files = [prefix.with_name(f"{prefix.name}-{part}.tsv") for part in range(parts)]
-        self.sizes = [0] * parts
+        self.sizes = [0] * parts  # as they weigh in memory
+        self._row_overhead = row_overhead(fields)
         self.rows = 0
         self.longest_line = 0
         self._waiting: list[list[bytes]] = [[] for _ in range(parts)]
@@ -40,7 +46,7 @@ class Spool:
         for part, waiting in enumerate(self._waiting):
             if waiting:
                 with self.files[part].open("ab") as file:
-                    self.sizes[part] += file.write(b"".join(waiting))
+                    self.sizes[part] += file.write(b"".join(waiting)) + len(waiting) * self._row_overhead
                 waiting.clear()
 
 

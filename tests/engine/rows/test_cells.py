@@ -77,3 +77,13 @@ def test_values_traded_between_the_rows_of_a_repeated_key(dbs, strategy):
     )
     entry = {"source_table": "t", "key_columns": "k", "column_settings": {"state": {"normalizer": "normalize_casing"}}}
     assert dbs.audit(entry, strategy=strategy).counts == {"same_after_normalization": 50, "duplicate_key": 1}
+
+
+def test_a_wide_table_in_which_every_cell_differs_fits_in_memory(dbs):
+    def table(step):
+        columns = ", ".join(f"n + {column + step} AS c{column}" for column in range(300))
+        return f"CREATE TABLE t AS SELECT n AS id, {columns} FROM generate_series(1, 3000) n"
+
+    audited = dbs.load("", table(0), table(1)).audit({"source_table": "t", "key_columns": "id"})
+    assert audited.counts == {"value_mismatch": 3000}
+    assert set(audited.table.rows.mismatches_by_column.values()) == {3000}
