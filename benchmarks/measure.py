@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import subprocess
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -45,24 +45,20 @@ def measure(
         cpu_before = _server_cpu(clusters)
         with (folder / "output").open("w") as output:
             bytes_before = [relay.bytes for relay in relays]
-            started = time.perf_counter()
-            process = subprocess.Popen(command.arguments, stdout=output, stderr=output, env=command.environment or None)
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds = time.perf_counter() - started
-            process.returncode = os.waitstatus_to_exitcode(status)
+            launch = [sys.executable, "-S", str(Path(__file__).with_name("launch.py")), str(folder / "result")]
+            subprocess.run([*launch, *command.arguments], stdout=output, stderr=output, env=command.environment or None)
+    seconds, peak_bytes, failed = map(float, (folder / "result").read_text().split())
     server_seconds = _server_cpu(clusters) - cpu_before
 
-    with (folder / "output").open() as output:
-        # Not the line for each finding: there can be millions, and a child starts from its parent's peak memory.
-        printed = "".join(line for line in output if line.strip() and not line.startswith("  "))
+    printed = (folder / "output").read_text()
     if command.read_answer:
         answer = {kind: count for kind, count in command.read_answer(printed).items() if count}
         if answer != {kind: count for kind, count in workload.answer.items() if count}:
             raise RuntimeError(f"answered {answer}, not {workload.answer}")
-    elif process.returncode:
+    elif failed:
         raise RuntimeError(printed[-500:])
     moved = (relay.bytes - before for relay, before in zip(relays, bytes_before, strict=True))
-    return Measurement(seconds, usage.ru_maxrss * 1024, server_seconds, max(moved, default=None))
+    return Measurement(seconds, int(peak_bytes), server_seconds, max(moved, default=None))
 
 
 def _server_cpu(clusters: Sequence[Cluster]) -> float:

@@ -65,7 +65,7 @@ def workloads(rows: int) -> list[Workload]:
         replace(
             few, name="normalized key", tables=[_pair("inspections", "few", "uid", key_columns=["uid"])], others=()
         ),
-        *(replace(one, name=f"{one.name}, 200 ms", round_trip_seconds=0.2) for one in (few, identical)),
+        *(replace(one, name=f"{one.name}, 200 ms", round_trip_seconds=0.2, others=()) for one in (few, identical)),
         replace(equal_tables, name="200 equal tables, 200 ms", round_trip_seconds=0.2, others=()),
         *(replace(one, name=f"{one.name}, Airflow", others=in_airflow, count_bytes=False) for one in (ten_tables, few)),
         replace(ten_tables, name="start-up", ours=tools.HELP, others=[tools.VALIDATE], count_bytes=False),

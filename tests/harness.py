@@ -87,12 +87,12 @@ class Databases:
         path.write_text(yaml.safe_dump(self.settings(*tables, **settings), allow_unicode=True), encoding="utf-8")
         return path
 
-    def audit(self, *tables, strategy="default", at=None, only=(), **settings):
+    def audit(self, *tables, strategy="default", at=None, only=(), run=None, **settings):
         chosen = STRATEGIES[strategy]
         config = load_config(self.settings(*tables, **chosen.settings, **settings))
         store = Store.at(config.output_dir, config.name)
         with Audit(config.without_databases(), direct_connectors(config), store, chosen.tuning) as audit:
-            store.start(run := new_run(config.name, at))
+            store.start(run := run or new_run(config.name, at))
             plan = audit.plan(run, only)
             shards = [Shard(number, chosen.shards) for number in range(chosen.shards)]
             units = [unit.model_copy(update={"shard": shard}) for unit in plan.units for shard in shards]

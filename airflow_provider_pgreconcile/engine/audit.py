@@ -23,7 +23,7 @@ from .postgres.catalog import Catalog, Server
 from .postgres.session import Connect, Link
 from .postgres.tables import Table
 from .progress import Progress
-from .rows.compare import RowDiff, Tools, look_quickly, scan_cost
+from .rows.compare import RowDiff, RowRecheck, Tools, look_quickly, scan_cost
 from .rows.comparison import Comparison
 from .rows.lanes import work_through
 from .rows.locate import Tuning
@@ -134,7 +134,8 @@ class Audit:
         for position, unit in enumerate(units):
             self.progress.expect((unit.pair(TARGET), unit.shard), self._cost(unit))
             try:
-                diffs[position] = RowDiff(unit, unit.pair(TARGET), self._queries(unit, self.store.digest_key), tools)
+                kind = RowRecheck if unit.run.is_recheck else RowDiff
+                diffs[position] = kind(unit, unit.pair(TARGET), self._queries(unit, self.store.digest_key), tools)
             except AuditError as error:
                 finish(position, _failed(RowOutcome, unit, Failure.of(error)))
 

@@ -166,6 +166,17 @@ def test_ages_outlive_a_change_of_the_keys_type(late):
     assert ledger(late.audit(at=night(2))) == {30: "1 unknown"}
 
 
+def test_another_attempt_at_a_run_keeps_ages_even_after_later_runs(late):
+    first = late.audit(at=night(2))
+    again = late.audit(at=night(2.5), run=first.result.run)
+    assert (ledger(again), again.table.history) == (ledger(first), first.table.history)
+    assert again.table.rows.findings_files != first.table.rows.findings_files
+
+    late.audit(at=night(3))
+    late.load(source=insert(31)).audit(at=night(4), run=first.result.run)
+    assert ledger(late.audit(at=night(5))) == {30: "1 unknown", 31: "4 source new"}
+
+
 def test_runs_at_the_same_time_lose_nothing(dbs):
     dbs.load(TABLE, source="INSERT INTO t VALUES (30, '', 0), (31, '', 1)")
     slices = [{"source_table": "t", "where": f"ward = {ward} AND (SELECT true FROM pg_sleep(0.1))"} for ward in (0, 1)]

@@ -11,7 +11,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 import psycopg
-from psycopg.pq import ExecStatus
+from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.rows import tuple_row
 
 from ..config import Config
@@ -108,14 +108,10 @@ class Session:
         """Runs statements in one round trip. A pipeline also makes the server refuse two statements in one text."""
         connection = self.open()
         preamble, self._queued = self._queued, []
-        if preamble and connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+        if preamble and connection.info.transaction_status != TransactionStatus.IDLE:
             preamble.insert(0, "ROLLBACK")
         with self._errors_explained():
-            with connection.pipeline():
-                cursors = [
-                    connection.cursor(binary=True, row_factory=tuple_row).execute(statement.encode())
-                    for statement in (*preamble, *statements)
-                ]
+            cursors = _pipelined(connection, [*preamble, *statements])
             if preamble:
                 [self.opening_row] = cursors[len(preamble) - 1].fetchall()
             return [cursor.fetchall() for cursor in cursors[len(preamble) :]]
@@ -162,8 +158,9 @@ class Session:
 
     def end(self) -> None:
         """Gives up the snapshot and locks now, instead of when the next transaction begins."""
-        with self._errors_explained():
-            self.open().execute("ROLLBACK")
+        if self._connection and self._connection.info.transaction_status == TransactionStatus.INTRANS:
+            with self._errors_explained():
+                self._connection.execute("ROLLBACK")
 
     def cancel(self) -> None:
         if self._connection:
@@ -194,6 +191,24 @@ class Session:
                 cause = f"{re.sub('(?<=.)(?=[A-Z])', ' ', type(error).__name__).lower()} in a row's value or a filter"
             remedy = _REMEDIES.get(state) or error.diag.message_hint or ""
             raise AuditError(f"The {self.database} refused a query: {cause}. {remedy}".strip()) from None
+
+
+def _pipelined(connection: psycopg.Connection[Any], statements: list[str]) -> list[psycopg.Cursor[tuple[Any, ...]]]:
+    """Raises the first error. One that passed through the pipeline's exit would have psycopg log the ones it causes."""
+    cursors = [connection.cursor(binary=True, row_factory=tuple_row) for _ in statements]
+    errors: list[psycopg.Error] = []
+    try:
+        with connection.pipeline():
+            try:
+                for cursor, statement in zip(cursors, statements, strict=True):
+                    cursor.execute(statement.encode())
+            except psycopg.Error as error:
+                errors.append(error)
+    except psycopg.Error as error:
+        errors.append(error)
+    if errors:
+        raise errors[0]
+    return cursors
 
 
 def set_locally(settings: dict[str, str]) -> str:

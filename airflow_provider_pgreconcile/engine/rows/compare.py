@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -55,14 +55,14 @@ class RowDiff:
         self._queries = queries
         self._tools = tools
         scope = comparison.scope(queries.servers.map(lambda server: server.address), unit.shard)
-        known = [one for one in tools.history.baselines(pair) if one.scope == scope or not unit.run.is_recheck]
-        self._past = Past(comparison, scope, queries.hashing, known)
+        self._past = Past(comparison, scope, queries.hashing, tools.history.baselines(pair))
         attempt = f"{unit.run.id}/findings/{safe_name(pair.source_table)}.{secrets.token_hex(4)}"
         self._recorder = Recorder(comparison, pair, tools.store, attempt, tools.now)
-        self._scope = self._flagged_routes() if unit.run.is_recheck else self._shard()
-        self._incremental = comparison.entry.incremental and not unit.run.is_recheck
+        self._scope = self._shard()
+        self._incremental = comparison.entry.incremental
+        self._only_flagged = False
         self._source_keys = 0
-        self._resolved = max((baseline.open for baseline in self._past.covered), default=0)
+        self._resolved: int | None = None
         self._full_scan_because: str | None = None
         self._history_loss: str | None = None
 
@@ -112,19 +112,6 @@ class RowDiff:
             return (Sieve(0, ROUTES, ()),) if number else ()
         return (Sieve(0, ROUTES, range(number, ROUTES, of)),)
 
-    def _flagged_routes(self) -> Selection:
-        own = self._past.own
-        if own is None:
-            raise AuditError("No run has compared this table under today's config. Run the audit first.")
-        if not own.open:
-            return (Sieve(0, ROUTES, ()),)
-        return (self._past.flagged(own),) if self._only_flagged else ()
-
-    @property
-    def _only_flagged(self) -> bool:
-        # Without a key, a row that is edited becomes another row, so the whole table is checked again.
-        return self._unit.run.is_recheck and not (self.comparison.keyless and self._past.ledgers)
-
     @property
     def _counts_keys_in_postgres(self) -> bool:
         return not (self._only_flagged or self.comparison.local_key or any(map(self.comparison.unique_on, Side)))
@@ -156,8 +143,7 @@ class RowDiff:
 
         self._announce("classifying", 2 * fetcher.estimated_rows)
         ledger = Ledger(self._past, snapshots, self._unit.run.id, self._tools.now)
-        open_before = bool(self._past.ledgers)
-        if open_before:
+        if self._past.ledgers:
             with bench.desk((), large=True) as desk:
                 ledger.load(desk, self._tools.store, scratch)
             self._history_loss = ledger.loss
@@ -170,18 +156,14 @@ class RowDiff:
                         self._source_keys += classifier.source_keys()
                     for findings in classifier.findings():
                         self._recorder.record(desk, ledger.dated(findings, self._only_flagged), scratch)
-        if open_before and self._recorder.open_files:
+        if self._past.ledgers and self._recorder.open_files:
             with bench.desk((), large=True) as desk:
                 self._resolved = ledger.resolved(desk, list(self._recorder.open_files.values()))
 
     def _outcome(self, rows: Both[int], snapshots: Both[Snapshot]) -> RowOutcome:
-        recorder, last = self._recorder, self._past.own
-        same = self._same(rows)
-        keys = same + recorder.count
-        if self._only_flagged and last:
-            same, keys = last.open - recorder.count, last.keys
-            rows = Both.of(lambda side: same + recorder.rows_found[side])
-        emptied = self._past.emptied(last.rows if last and self._only_flagged else rows, recorder.tallies())
+        recorder, same = self._recorder, self._same(rows)
+        keys, emptied = same + recorder.count, self._past.emptied(rows, recorder.tallies())
+        open_before = max((baseline.open for baseline in self._past.covered), default=0)
         return RowOutcome(
             pair=self._pair,
             shard=self._unit.shard,
@@ -192,13 +174,13 @@ class RowDiff:
             rows=rows,
             keys=keys,
             same=same,
-            resolved=self._resolved,
+            resolved=open_before if self._resolved is None else self._resolved,
             emptied=emptied,
             tallies=recorder.tallies(),
             mismatches_by_column=recorder.mismatches_by_column,
             findings_files=recorder.files,
             sample_files=recorder.write_sample(),
-            baselines=[] if self._unit.run.is_recheck else [self._baseline(rows, keys, emptied, snapshots)],
+            baselines=[self._baseline(rows, keys, emptied, snapshots)],
         )
 
     def _baseline(self, rows: Both[int], keys: int, emptied: list[Side], snapshots: Both[Snapshot]) -> Baseline:
@@ -226,6 +208,31 @@ class RowDiff:
     def _announce(self, activity: str, rows: int) -> None:
         cost = scan_cost(self.comparison.tables.source, rows)
         self._tools.progress.advance((self._pair, self._unit.shard), f"{self._pair}: {activity}", cost)
+
+
+class RowRecheck(RowDiff):
+    """Compares only the keys that the last comparison flagged, and leaves no baseline."""
+
+    def __init__(self, unit: Unit, pair: Pair, queries: Queries, tools: Tools) -> None:
+        super().__init__(unit, pair, queries, tools)
+        last = self._past.own
+        if last is None:
+            raise AuditError("No run has compared this table under today's config. Run the audit first.")
+        self._last = last
+        self._past = replace(self._past, baselines=[last])
+        self._incremental = False
+        # Without a key, a row that is edited becomes another row, so the whole table is checked again.
+        self._only_flagged = not (self.comparison.keyless and last.open)
+        if self._only_flagged:
+            self._scope = (self._past.flagged(last) if last.open else Sieve(0, ROUTES, ()),)
+
+    def _outcome(self, rows: Both[int], snapshots: Both[Snapshot]) -> RowOutcome:
+        changes: dict[str, object] = {"baselines": []}
+        if self._only_flagged:
+            same, found = self._last.open - self._recorder.count, self._recorder.rows_found
+            changes |= {"same": same, "keys": self._last.keys, "rows": Both.of(lambda side: same + found[side])}
+            rows = self._last.rows  # that a side lacks every flagged row does not make it emptied
+        return super()._outcome(rows, snapshots).model_copy(update=changes)
 
 
 def look_quickly(diffs: list[RowDiff], link: Link) -> list[RowOutcome | None]:

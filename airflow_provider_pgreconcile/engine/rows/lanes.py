@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from ..errors import ConnectionFailedError
+from ..errors import AuditError, ConnectionFailedError
 from ..postgres.session import Link
 
 Job = Callable[[Link], None]
@@ -24,6 +24,9 @@ def work_through(jobs: Iterable[Job], links: Sequence[Link], stop: Callable[[], 
                 return  # a server that allows no further connection only makes the audit slower
         while job := _take(waiting):
             job(link)
+        # Its last table must not stay locked while the other lanes go on.
+        with suppress(AuditError):
+            link.each(lambda side: link.sessions[side].end())
 
     with ThreadPoolExecutor(len(links)) as threads:
         try:

@@ -77,3 +77,20 @@ def test_a_foreign_table(dbs):
         CREATE USER MAPPING FOR postgres SERVER s OPTIONS (user 'postgres', password '{cluster.password}');
         CREATE FOREIGN TABLE far (id int, grade text, note text) SERVER s OPTIONS (table_name 't')""")
     assert dbs.audit({"source_table": "t", "target_table": "far"}).counts == {"value_mismatch": 1}
+
+
+def test_an_error_among_many_statements_is_not_also_logged(dbs, caplog):
+    dbs.load(";".join(f"CREATE TABLE t{n} (id int); INSERT INTO t{n} VALUES ({n})" for n in range(40)))
+    audited = dbs.audit({"source_table": "t*", "where": "1 / id >= 0"})
+    assert [table.verdict for table in audited.result.tables].count("error") == 1
+    assert caplog.text == ""
+
+
+def test_a_finished_table_is_not_left_locked(dbs):
+    # The view has its row once no session holds a lock on the table.
+    dbs.load(f"""{TABLE}; CREATE FUNCTION unlocked() RETURNS int LANGUAGE plpgsql AS $$ BEGIN
+            PERFORM pg_sleep(0.2);
+            WHILE EXISTS (SELECT FROM pg_locks WHERE relation = 't'::regclass) LOOP PERFORM pg_sleep(0.05); END LOOP;
+            RETURN 1;
+        END $$; CREATE VIEW v AS SELECT unlocked()""")
+    assert dbs.audit("v", {"source_table": "t", "incremental": True}, statement_timeout="20s").verdict == "pass"

@@ -1,0 +1,55 @@
+"""What the steps of an audit hand to each other. Records hold no row values, so they may travel through XCom."""
+
+from .baselines import Baseline, Scope, Snapshot
+from .results import AuditResult, Method, Reason, RowOutcome, SchemaOutcome, TableResult, Tally
+from .terms import (
+    FORMAT_VERSION,
+    MISMATCHES,
+    MISSING,
+    Both,
+    ChangedOn,
+    KeyOrigin,
+    Label,
+    Record,
+    Severity,
+    Side,
+    Status,
+    TableName,
+    Verdict,
+)
+from .work import AnyOutcome, Drift, Failure, Outcome, Pair, Plan, Run, Shard, Unit
+
+__all__ = [
+    "FORMAT_VERSION",
+    "MISMATCHES",
+    "MISSING",
+    "AnyOutcome",
+    "AuditResult",
+    "Baseline",
+    "Both",
+    "ChangedOn",
+    "Drift",
+    "Failure",
+    "KeyOrigin",
+    "Label",
+    "Method",
+    "Outcome",
+    "Pair",
+    "Plan",
+    "Reason",
+    "Record",
+    "RowOutcome",
+    "Run",
+    "SchemaOutcome",
+    "Scope",
+    "Severity",
+    "Shard",
+    "Side",
+    "Snapshot",
+    "Status",
+    "TableName",
+    "TableResult",
+    "Tally",
+    "Unit",
+    "Verdict",
+]

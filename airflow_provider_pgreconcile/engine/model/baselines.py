@@ -1,0 +1,57 @@
+"""What a comparison leaves for the next."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from .terms import (
+    Both,
+    Record,
+    Side,
+)
+from .work import Pair
+
+
+class Snapshot(Record):
+    """Postgres' snapshot, with digests of what must stay the same for its transaction ids to keep their meaning."""
+
+    xmin: int
+    xmax: int
+    running: list[int]
+    database: str
+    boot: str
+    storage: str
+
+
+class Scope(Record):
+    """What a comparison looked at."""
+
+    place: str  # a digest of the two databases' addresses and the target table
+    filters: str  # a digest of the filters and the shard
+    key: list[str]
+    pairing: str  # a digest of the key with its normalizers
+    columns: list[str]
+    rules: str  # a digest of all normalizers and tolerances
+
+    def has_rows_of(self, other: Scope) -> bool:
+        return (self.place, self.filters) == (other.place, other.filters)
+
+    def covers(self, other: Scope) -> bool:
+        return self.has_rows_of(other) and self.pairing == other.pairing and set(self.columns) >= set(other.columns)
+
+
+class Baseline(Record):
+    """What a complete comparison leaves for the next."""
+
+    pair: Pair
+    run_id: str
+    taken_at: datetime
+    scope: Scope
+    hashing: str
+    snapshots: Both[Snapshot]
+    rows: Both[int]
+    keys: int
+    emptied: list[Side]
+    open: int  # real findings
+    files: list[str]  # those that hold them
+    routes: str  # a bitmap of where all findings lie
