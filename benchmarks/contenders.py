@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import sys
+import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -58,6 +59,7 @@ class Contender:
 def _our_config(job: Job) -> tuple[Path, Callable[[str], Answer]]:
     runs = job.folder / "runs"
     shutil.rmtree(runs, ignore_errors=True)
+    name = uuid.uuid4().hex  # or Airflow would miss the history of the run before
 
     def read_answer(_: str) -> Answer:
         summary = json.loads(max(runs.glob("*/*/summary.json")).read_bytes())
@@ -70,7 +72,9 @@ def _our_config(job: Job) -> tuple[Path, Callable[[str], Answer]]:
             "missing": counts["only_in_source"] + counts["only_in_target"],
         }
 
-    return job.write_config([{"url": url} for url in job.urls], job.tables, output_dir=str(runs)), read_answer
+    return job.write_config(
+        [{"url": url} for url in job.urls], job.tables, output_dir=str(runs), name=name
+    ), read_answer
 
 
 def _command(job: Job) -> Command:
