@@ -133,28 +133,37 @@ class AuditOperator(BaseOperator):
 
     def give_verdict(self, context: Context, result: AuditResult, may_retry: bool = False) -> dict[str, Any]:
         """Writes the reports, then fails the task on `fail` or `error`."""
-        from ..engine.store import safe_name
         from ..reports.terminal import render_terminal
-        from ..runner import publish
 
-        # Airflow's own database outlives a worker's disk, so it can tell a first run from one whose history is lost.
-        marker = f"pgreconcile.last_run.{safe_name(self.dag_id)}.{safe_name(result.run.name)}"
-        keep_runs = None  # under a faulty config, nothing is deleted
-        with suppress(ConfigError):
-            keep_runs = self.load_config().keep_runs
-        report = publish(result, self.open_store(result.run), keep_runs, Variable.get(marker, default=None))
-        if report.html_location:
-            Variable.set(marker, result.run.id, description="The last run that left history in output_dir.")
+        report = self._publish(context, result)
         self.log.info("\n%s", render_terminal(report, with_values=False))
         summary = _summary(report)
         # Pushed, because a task that raises returns nothing.
-        context["ti"].xcom_push(key=SUMMARY_KEY, value=summary)
+        if "ti" in context:
+            context["ti"].xcom_push(key=SUMMARY_KEY, value=summary)
         if summary["verdict"] in ("pass", "warn"):
             return summary
         message = f"Verdict: {summary['verdict']}. {report.headline()} Report: {report.html_location or 'not written'}"
         if may_retry and result.unreachable:
             raise ConnectionFailedError(result.unreachable[0], message)
         raise AirflowFailException(message)
+
+    def _publish(self, context: Context, result: AuditResult) -> Report:
+        from ..engine.store import safe_name
+        from ..runner import publish
+
+        keep_runs = None  # under a faulty config, nothing is deleted
+        with suppress(ConfigError):
+            keep_runs = self.load_config().keep_runs
+        store = self.open_store(result.run)
+        if "dag_run" not in context:  # `execute` was called directly, as a unit test does, so there are no Variables
+            return publish(result, store, keep_runs)
+        # Airflow's own database outlives a worker's disk, so it can tell a first run from one whose history is lost.
+        marker = f"pgreconcile.last_run.{safe_name(self.dag_id)}.{safe_name(result.run.name)}"
+        report = publish(result, store, keep_runs, Variable.get(marker, default=None))
+        if report.html_location:
+            Variable.set(marker, result.run.id, description="The last run that left history in output_dir.")
+        return report
 
     def _location(self) -> dict[str, str]:
         """The audit's name and `output_dir`, as well as they can be told even from a faulty config."""

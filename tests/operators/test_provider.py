@@ -15,3 +15,15 @@ runpy.run_path({str(ROOT / "tests/operators/dags/audits.py")!r})
 print([name for name in ("psycopg", "duckdb", "pandas") if name in sys.modules])"""
     printed = subprocess.check_output([sys.executable, "-c", script], env={"AIRFLOW_HOME": str(tmp_path)}, text=True)
     assert printed.splitlines()[-1] == "[]"
+
+
+def test_execute_needs_no_metadata_database_and_logs_its_progress(dbs):
+    dbs.load("CREATE VIEW t AS SELECT 1 AS id FROM pg_sleep(0.5)")
+    script = f"""
+from airflow_provider_pgreconcile.operators import PgReconcileOperator, base
+base._SECONDS_BETWEEN_LOG_LINES = 0.1
+print(PgReconcileOperator(task_id="audit", config={str(dbs.config_file())!r}).execute({{}})["verdict"])"""
+    env = {"AIRFLOW_HOME": str(dbs.folder)}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=env, text=True, stderr=subprocess.STDOUT)
+    assert printed.splitlines()[-1] == "pass"
+    assert "0 of 1 tables, about" in printed
