@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -129,8 +130,11 @@ def test_ctrl_c_cancels_the_queries_on_both_servers(dbs):
         query = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
         return [database.sql(query)[0][0] for database in (dbs.source, dbs.target)]
 
-    config = dbs.load(SLOW_VIEW.format(seconds=600)).config_file()
-    with subprocess.Popen([COMMAND, "run", "--config", config], stderr=subprocess.PIPE, text=True) as process:
+    config = dbs.load(SLOW_VIEW.format(seconds=90)).config_file()
+    # A shell's background job ignores the signal, and would pass that on to the command.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    command = [COMMAND, "run", "--config", config]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         while sleeping() != [1, 1] and process.poll() is None:
             time.sleep(0.05)
         process.send_signal(signal.SIGINT)
