@@ -1,8 +1,11 @@
 """What the engine needs from Airflow: ways to connect, and a place for its files."""
 
+import json
+from collections.abc import Sequence
 from copy import copy
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 from urllib.parse import urlsplit
 
 import psycopg
@@ -10,33 +13,42 @@ from airflow.providers.postgres.hooks.postgres import PostgresHook
 from airflow.sdk import ObjectStoragePath
 from airflow.sdk.exceptions import AirflowNotFoundException
 
-from .connections import direct_connector
+from .connections import default_keywords, direct_connector
 from .engine.config import Database, FullConfig
 from .engine.errors import AuditError, ConfigError
-from .engine.model import Both, Side
+from .engine.model import Side, database_label
 from .engine.postgres.session import Connect
 from .engine.store import Store
 
 
-def connectors(config: FullConfig) -> Both[Connect]:
-    return Both.of(lambda side: _connector(side, getattr(config.databases, side)))
+def connectors(config: FullConfig, targets: Sequence[str] = ()) -> dict[str, Connect]:
+    return {name: _connector(name, database) for name, database in config.databases.chosen(targets).items()}
 
 
-def _connector(side: Side, database: Database) -> Connect:
-    conn_id = database.get("conn_id")
+def _connector(name: str, database: Database) -> Connect:
+    conn_id = database.keywords.get("conn_id")
     if conn_id is None:
-        return direct_connector(side, database)
+        return direct_connector(name, database)
     hook = PostgresHook(postgres_conn_id=conn_id)
     try:
-        _ = hook.connection  # looked up once, in the task's own thread, and cached
+        connection = hook.connection  # looked up once, in the task's own thread, and cached
     except AirflowNotFoundException:
-        raise ConfigError(f"Airflow has no connection '{conn_id}' for the {side}. Add it, or correct the id.") from None
+        message = f"Airflow has no connection '{conn_id}' for the {database_label(name)}. Add it, or correct the id."
+        if name == Side.SOURCE:
+            raise ConfigError(message) from None
+        return partial(_refuse, message)  # the other targets go on
+    # The hook hands a connection's extras to libpq.
+    connection.extra = json.dumps(default_keywords() | connection.extra_dejson)
 
     def connect() -> psycopg.Connection[Any]:
         # A hook holds one connection at a time, and the engine's threads each open their own.
         return cast("psycopg.Connection[Any]", copy(hook).get_conn())
 
     return connect
+
+
+def _refuse(message: str) -> NoReturn:
+    raise ConfigError(message)
 
 
 def open_store(output_dir: str, name: str, airflow_home: Path) -> Store:

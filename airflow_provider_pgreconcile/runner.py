@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 def run_audit(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
     audit.store.start(run)
-    plan = audit.plan(run, only)
+    plan = audit.count_unassigned(audit.plan(run, only))
     schemas = audit.compare_schemas(plan.units)
     with ThreadPoolExecutor() as meanwhile:
         meanwhile.submit(load_template)
@@ -31,13 +31,15 @@ def run_audit(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
 
 def run_recheck(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
     """Looks again at the keys that are flagged, and at nothing else. The history stays as it is."""
-    latest = next((result for result in History(audit.store).results() if not result.run.is_recheck), None)
+    latest = next((result for result in audit.history.results() if not result.run.is_recheck), None)
     if latest is None:
         raise AuditError(f"There is no run in {audit.store.location()} to recheck. Run the audit first.")
     if latest.verdict is Verdict.ERROR:
         raise AuditError(f"The latest run, {latest.run.id}, could not check everything. Run the audit again.")
     audit.store.start(run)
-    plan = audit.plan(run, only).model_copy(update={"drift": {}})
+    # For a target that was away, that run flagged nothing.
+    present = [target for target in audit.couples if target not in latest.offline]
+    plan = audit.plan(run, only, present or None).model_copy(update={"drift": {}})
     rows = audit.compare_rows(plan.units)
     result = conclude(audit.config, plan, [SchemaOutcome(pair=outcome.pair) for outcome in rows], rows)
     flagged = [table for table in result.tables if table.error or any(table.history.values())]
@@ -63,7 +65,7 @@ def publish(result: AuditResult, store: Store, keep_runs: int | None, last_run_i
     try:
         # The history first: if it cannot be stored, no file must say that all is well.
         if history:
-            history.add(run, (baseline for table in result.tables for baseline in table.rows.baselines))
+            history.add(result)
         store.write(
             f"{run.id}/{RESULT_FILE}", result.model_dump_json(exclude={"tables": {"__all__": {"rows": {"baselines"}}}})
         )

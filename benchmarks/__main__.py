@@ -6,15 +6,15 @@ import argparse
 import sys
 import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 from dev.cluster import Cluster
 
 from .contenders import Contender
+from .loading import load
 from .measure import Measurement, measure
-from .workloads import TARGET_ONLY_SCRIPTS, Workload, workloads
+from .workloads import Workload, workloads
 
 _LONG_SECONDS = 11  # a run that takes longer is not repeated
 
@@ -32,7 +32,8 @@ def main() -> int:
 
     all_right = True
     with Cluster() as source, Cluster() as target, tempfile.TemporaryDirectory() as folder:
-        _load([source, target], chosen, options.rows)
+        print("Loading ...", file=sys.stderr)
+        load([source, target], [script for workload in chosen for script in workload.scripts], options.rows)
         print(f"Postgres {source.execute('SHOW server_version')[0][0]}, {options.rows:,} rows\n")
         print("| Workload | Tool | Time | Ratio | Peak memory | Server CPU | Wire, per side |")
         print("|---|---|--:|--:|--:|--:|--:|")
@@ -50,21 +51,6 @@ def main() -> int:
                 print(_row(workload, contender, result, our_seconds if contender.is_peer else None), flush=True)
                 our_seconds = result.seconds if contender is workload.ours else our_seconds
     return 0 if all_right else 1
-
-
-def _load(clusters: Sequence[Cluster], chosen: Sequence[Workload], rows: int) -> None:
-    def load(cluster: Cluster) -> None:
-        is_target = cluster is clusters[1]
-        for name in dict.fromkeys(script for workload in chosen for script in workload.scripts):
-            if is_target or name not in TARGET_ONLY_SCRIPTS:
-                script = Path(__file__).with_name("data").joinpath(f"{name}.sql").read_text()
-                cluster.execute(script.replace(":rows", str(rows)).replace(":edit", str(is_target)))
-        cluster.execute("VACUUM (FREEZE, ANALYZE)")
-        cluster.execute("CHECKPOINT")
-
-    print("Loading ...", file=sys.stderr)
-    with ThreadPoolExecutor() as threads:
-        list(threads.map(load, clusters))
 
 
 def _median(

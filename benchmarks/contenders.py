@@ -34,6 +34,7 @@ class Job:
     tables: list[dict[str, Any]]
     columns: list[str]
     folder: Path
+    settings: dict[str, Any]
 
     def write_config(self, databases: Sequence[object], tables: object, **settings: object) -> Path:
         path = self.folder / "audit.yaml"
@@ -73,7 +74,7 @@ def _our_config(job: Job) -> tuple[Path, Callable[[str], Answer]]:
         }
 
     return job.write_config(
-        [{"url": url} for url in job.urls], job.tables, output_dir=str(runs), name=name
+        [{"url": url} for url in job.urls], job.tables, output_dir=str(runs), name=name, **job.settings
     ), read_answer
 
 

@@ -16,6 +16,7 @@ from dev.cluster import Cluster
 from dev.relay import Relay
 
 from .contenders import Contender, Job
+from .loading import fleet_on
 from .workloads import Workload
 
 
@@ -35,7 +36,9 @@ def measure(
         urls = [cluster.url(port=relays[n].port if relayed else None) for n, cluster in enumerate(clusters)]
         columns = f"SELECT attname FROM pg_attribute WHERE attrelid = '{workload.tables[0]['source_table']}'::regclass"
         names = [name for (name,) in clusters[0].execute(f"{columns} AND attnum > 0")]
-        command = contender.prepare(Job(urls, workload.tables, names, folder))
+        fleet = {"databases": {"source": {"url": urls[0]}, "targets": fleet_on(clusters[1])}}
+        settings = workload.settings | (fleet if "fleet" in workload.scripts else {})
+        command = contender.prepare(Job(urls, workload.tables, names, folder, settings))
 
         if workload.toggle and not contender.is_peer:
             clusters[1].execute(workload.toggle)

@@ -10,7 +10,6 @@ from . import contenders as tools
 from .contenders import Answer, Contender
 
 SHAPES = ("uuid_key", "text_key", "documents", "arrays", "long_text", "wide")
-TARGET_ONLY_SCRIPTS = ("few", "percent", "cosmetic", "extremes")
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,7 @@ class Workload:
     count_bytes: bool = True
     # SQL for the target that undoes its differences, and run again redoes them. An untimed run comes in between.
     toggle: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)  # for the config, beside its tables
 
 
 def _pair(source: str, target: str, casing_on: str | None = None, **options: object) -> dict[str, Any]:
@@ -46,6 +46,8 @@ def workloads(rows: int) -> list[Workload]:
     few = variant("few", "few", {"mismatches": rows // (rows // 100 + 11)}, for_few)
     equal_tables, ten_tables = small("200 equal tables", "equal", 200, 0), small("10 tables", "edited", 10, 10)
     in_airflow = (tools.OPERATOR, tools.TASK_GROUP, tools.EMPTY_DAG)
+    sliced = [_pair(name, name, where="officer = :'officer'") for name in ("surveys", "members")]
+    fleet = Workload("fleet", ["fleet"], [_pair("districts", "districts"), *sliced], {"mismatches": 5}, in_airflow)
     return [
         replace(identical, others=[tools.reladiff(), tools.ACE_METHOD]),
         few,
@@ -68,5 +70,6 @@ def workloads(rows: int) -> list[Workload]:
         *(replace(one, name=f"{one.name}, 200 ms", round_trip_seconds=0.2, others=()) for one in (few, identical)),
         replace(equal_tables, name="200 equal tables, 200 ms", round_trip_seconds=0.2, others=()),
         *(replace(one, name=f"{one.name}, Airflow", others=in_airflow, count_bytes=False) for one in (ten_tables, few)),
+        replace(fleet, count_bytes=False, settings={"offline_grace": "7d"}),
         replace(ten_tables, name="start-up", ours=tools.HELP, others=[tools.VALIDATE], count_bytes=False),
     ]

@@ -1,5 +1,6 @@
 """Finds Postgres' programs on this machine, or else installs them into a cache folder without needing root."""
 
+import fcntl
 import os
 import re
 import shutil
@@ -20,9 +21,13 @@ class NoPostgresError(Exception):
 
 def postgres_bin(version: int | None = None) -> Path:
     """The folder that holds `initdb`, of this major version or else of any supported one."""
-    if found := _find(version):
-        return found
     CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # tests run in several processes
+        return _find(version) or _install(version)
+
+
+def _install(version: int | None) -> Path:
     if conda := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None):
         wanted = version or NEWEST
         print(f"Installing Postgres {wanted} from conda-forge into {CACHE}", file=sys.stderr)

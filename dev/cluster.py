@@ -75,7 +75,7 @@ class Cluster:
     def execute(self, statements: str, database: str = "postgres") -> list[tuple[Any, ...]]:
         with psycopg.connect(self.url(database), autocommit=True, client_encoding="UTF8") as connection:
             cursor = connection.execute(statements.encode())
-            return cursor.fetchall() if cursor.description else []
+            return cursor.fetchall() if cursor.description is not None else []
 
     def create_database(self, name: str, options: str = "") -> None:
         self.execute(f"CREATE DATABASE {sql.Identifier(name).as_string()} {options}")

@@ -5,7 +5,7 @@ import pytest
 
 from dev.binaries import NEWEST, OLDEST, NoPostgresError
 from dev.cluster import Cluster
-from tests.harness import Database, Databases
+from tests.harness import Database, Databases, Fleet
 
 
 @pytest.fixture(scope="session")
@@ -45,6 +45,19 @@ def make_databases(cluster_for, tmp_path):
 @pytest.fixture
 def dbs(make_databases):
     return make_databases()
+
+
+@pytest.fixture
+def make_fleet(dbs):
+    with ExitStack() as stack:
+
+        def make(size):
+            devices = {f"d{number}": Database(dbs.target.cluster) for number in range(1, size + 1)}
+            for device in devices.values():
+                stack.callback(device.drop)
+            return Fleet(dbs, devices)
+
+        yield make
 
 
 @pytest.fixture(params=[(OLDEST, NEWEST), (NEWEST, OLDEST)], ids=lambda versions: "{}-to-{}".format(*versions))

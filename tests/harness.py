@@ -3,6 +3,7 @@
 import itertools
 import json
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import duckdb
@@ -15,8 +16,9 @@ from airflow_provider_pgreconcile.engine.model import Shard, Status
 from airflow_provider_pgreconcile.engine.rows.locate import Tuning
 from airflow_provider_pgreconcile.engine.store import Store, new_run
 from airflow_provider_pgreconcile.engine.verdict import conclude
+from airflow_provider_pgreconcile.reports.terminal import render_terminal
 from airflow_provider_pgreconcile.runner import publish
-from dev.cluster import Cluster
+from dev.cluster import Cluster, free_port
 
 _numbers = itertools.count()
 
@@ -93,12 +95,50 @@ class Databases:
         store = Store.at(config.output_dir, config.name)
         with Audit(config.without_databases(), direct_connectors(config), store, chosen.tuning) as audit:
             store.start(run := run or new_run(config.name, at))
-            plan = audit.plan(run, only)
+            plan = audit.count_unassigned(audit.plan(run, only))
             shards = [Shard(number, chosen.shards) for number in range(chosen.shards)]
             units = [unit.model_copy(update={"shard": shard}) for unit in plan.units for shard in shards]
             schemas, rows = audit.compare_schemas(plan.units), audit.compare_rows(units, at)
         result = conclude(config, plan.model_copy(update={"units": units}), schemas, rows)
         return Audited(publish(result, store, config.keep_runs), store)
+
+
+@dataclass
+class Fleet:
+    """Devices d1, d2 and so on, each with its number as the var `officer`."""
+
+    dbs: Databases
+    devices: dict
+    urls: dict = field(default_factory=dict)  # of those that are not where they should be
+
+    def __getitem__(self, name):
+        return self.dbs.source if name == "central" else self.devices[name]
+
+    def load(self, everywhere):
+        for database in (self.dbs.source, *self.devices.values()):
+            database.sql(everywhere)
+        return self
+
+    def unplug(self, name):
+        self.urls[name] = self[name].cluster.url(self[name].name, free_port())
+
+    @property
+    def databases(self):
+        targets = {
+            name: {"url": self.urls.get(name, device.url), "vars": {"officer": name[1:]}}
+            for name, device in self.devices.items()
+        }
+        return {"source": {"url": self.urls.get("central", self.dbs.source.url)}, "targets": targets}
+
+    def audit(self, *tables, **settings):
+        return self.dbs.audit(*tables, databases=self.databases, **settings)
+
+    def config_file(self, *tables, **settings):
+        return self.dbs.config_file(*tables, databases=self.databases, **settings)
+
+
+def night(number):
+    return datetime.now(timezone.utc).replace(hour=2, minute=0, second=0, microsecond=0) + timedelta(days=number)
 
 
 class Audited:
@@ -118,6 +158,14 @@ class Audited:
         """Those that are not zero."""
         assert self.table.error is None, self.table.error
         return {str(status): count for status in Status if (count := self.table.rows.count(status))}
+
+    @property
+    def left_out(self):
+        return {str(reason): count for reason, count in self.table.rows.left_out.items()}
+
+    @property
+    def terminal(self):
+        return render_terminal(self.report)
 
     @property
     def summary(self):

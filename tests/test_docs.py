@@ -3,7 +3,14 @@ import re
 import pytest
 import yaml
 
-from airflow_provider_pgreconcile.engine.config import ColumnSettings, FullConfig, TableEntry, load_config
+from airflow_provider_pgreconcile.engine.config import (
+    Accept,
+    ColumnSettings,
+    FullConfig,
+    TableEntry,
+    Until,
+    load_config,
+)
 from dev.binaries import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -11,13 +18,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def test_the_example_config_is_valid(monkeypatch):
     monkeypatch.setenv("AUDIT_PASSWORD", "x")
-    [example] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/config.md").read_text(encoding="utf-8"), re.DOTALL)
+    example, *_ = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/config.md").read_text(encoding="utf-8"), re.DOTALL)
     assert len(load_config(yaml.safe_load(example)).tables) == 2
 
 
 def test_every_key_is_documented():
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    keys = {key for model in (FullConfig, TableEntry, ColumnSettings) for key in model.model_fields}
+    keys = {key for model in (FullConfig, TableEntry, ColumnSettings, Until, Accept) for key in model.model_fields}
     assert {key for key in keys if f"`{key}`" not in text} == {"databases"}
 
 

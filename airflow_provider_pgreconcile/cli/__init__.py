@@ -77,7 +77,6 @@ def _parser() -> argparse.ArgumentParser:
     _add_run_options(run)
     direct = run.add_argument_group("without a config, and with no grace for missing rows")
     direct.add_argument("--source", metavar="URL", help="postgresql://user@host:5432/dbname")
-    direct.add_argument("--target", action="append", default=[], metavar="URL", help="likewise")
     direct.add_argument(
         "--key", action="append", default=[], metavar="COLUMN", help="may be repeated; default: detected"
     )
@@ -85,7 +84,7 @@ def _parser() -> argparse.ArgumentParser:
     recheck = commands.add_parser("recheck", help="compare only the keys that the latest run flagged")
     _add_config(recheck, required=True)
     _add_run_options(recheck)
-    recheck.set_defaults(module="run", source=None, target=[], key=[])
+    recheck.set_defaults(module="run", source=None, key=[])
 
     _add_config(commands.add_parser("history", help="list earlier runs and their trends"), required=True)
     return parser
@@ -93,6 +92,9 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_run_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("--table", action="extend", nargs="+", default=[], metavar="NAME", help="only these tables")
+    command.add_argument(
+        "--target", action="append", default=[], metavar="NAME", help="only these targets; without a config, a URL"
+    )
     command.add_argument("--html-output", type=Path, metavar="PATH", help="also write the HTML report here")
     command.add_argument("--json-output", type=Path, metavar="PATH", help="also write the summary here")
     command.add_argument("--quiet", action="store_true", help="print nothing but errors")

@@ -9,7 +9,7 @@ from . import print_output
 
 
 def execute(options: Namespace) -> int:
-    config = load_config(options.config, {"vars": dict(options.var)})
+    config = load_config(options.config, forced_vars=dict(options.var))
     store = Store.at(config.output_dir, config.name)
     results = list(History(store).results())[::-1]
     print_output(render_history(results) if results else visible(f"There is no run in {store.location()} yet."))

@@ -42,7 +42,9 @@ def _audit(options: Namespace) -> Report:
     config = _config_from_file(options) if options.config else _config_from_options(options)
     store = Store.at(config.output_dir, config.name)
     with (
-        Audit(config.without_databases(), direct_connectors(config), store) as audit,
+        Audit(
+            config.without_databases(), direct_connectors(config, options.target if options.config else ()), store
+        ) as audit,
         _progress_bar(audit.progress) if sys.stderr.isatty() and not options.quiet else nullcontext(),
     ):
         run = new_run(config.name, is_recheck=options.command == "recheck")
@@ -53,9 +55,9 @@ def _audit(options: Namespace) -> Report:
 
 
 def _config_from_file(options: Namespace) -> FullConfig:
-    if options.source or options.key or set(options.target) - {"target"}:
-        raise ConfigError("--source, --target and --key are for a run without --config. Set them in the config.")
-    return load_config(options.config, {"vars": dict(options.var)})
+    if options.source or options.key:
+        raise ConfigError("--source and --key are for a run without --config. Set them in the config.")
+    return load_config(options.config, forced_vars=dict(options.var))
 
 
 def _config_from_options(options: Namespace) -> FullConfig:

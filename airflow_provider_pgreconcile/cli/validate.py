@@ -2,12 +2,13 @@ from argparse import Namespace
 
 from ..engine.config import FullConfig, load_config
 from ..engine.errors import AuditError
+from ..engine.model import on_target
 from ..reports.report import describe_key, visible
 from . import print_output
 
 
 def execute(options: Namespace) -> int:
-    config = load_config(options.config, {"vars": dict(options.var)})
+    config = load_config(options.config, forced_vars=dict(options.var))
     if options.connect:
         _check_databases(config)
     entries = len(config.tables)
@@ -23,14 +24,21 @@ def _check_databases(config: FullConfig) -> None:
     store = Store.at(config.output_dir, config.name)
     with Audit(config.without_databases(), direct_connectors(config), store) as audit:
         plan = audit.plan(new_run(config.name))
-        rehearsals = [audit.rehearse(unit) for unit in plan.units]
-    problems = [plan.failure.message] if plan.failure else []
+        rehearsals = audit.rehearse(plan.units)
+    problems = []
+    for failure in filter(None, (plan.failure, *plan.target_failures.values())):
+        if config.excuses(failure):
+            print_output(visible(f"Offline, so not checked: {failure.message}"))
+        else:
+            problems.append(failure.message)
     problems += [f"{one.pair}: {one.failure.message}" for one in (*plan.unresolved, *rehearsals) if one.failure]
     for one in rehearsals:
         if one.method:
             print_output(visible(f"{one.pair}: {len(one.method.columns)} column(s), key {describe_key(one.method)}"))
     for drift in plan.drift.values():
         for missing in (item for item in drift if item.breaking):
-            print_output(visible(f"{missing.table}: {missing.detail}. A run would fail."))
+            print_output(
+                visible(f"{on_target(str(missing.table), missing.target)}: {missing.detail}. A run would fail.")
+            )
     if problems:
         raise AuditError("\n".join(problems))

@@ -1,223 +1,189 @@
 """The steps of an audit, in order: `plan`, `compare_schemas`, `compare_rows`, and then `verdict.conclude`.
 
 The command and the single operator take them in one process. The task group takes each in a task of its own. No step
-raises for a fault in a database or a table: the fault is part of its result, and the other tables go on.
+raises for a fault in a database or a table: the fault is part of its result, and the other tables and targets go on.
 """
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import secrets
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime, timezone
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 from .config import Config
+from .couple import Couple
 from .errors import AuditError
 from .history import History
-from .model import AnyOutcome, Both, Drift, Failure, Plan, RowOutcome, Run, SchemaOutcome, Side, TableName, Unit
-from .pairing import Pairing
-from .plan import TARGET, Planner
-from .postgres.catalog import Catalog, Server
-from .postgres.session import Connect, Link
-from .postgres.tables import Table
+from .lanes import attempt, side_by_side
+from .model import Both, Failure, Plan, RowOutcome, Run, SchemaOutcome, Side, Unit
+from .plan import Planner, merge_plans, restrict
+from .postgres.catalog import Catalog
+from .postgres.pool import Pool
+from .postgres.session import Connect
+from .postgres.shared import SharedSnapshot, share_snapshot
 from .progress import Progress
-from .rows.compare import RowDiff, RowRecheck, Tools, look_quickly, scan_cost
-from .rows.comparison import Comparison
-from .rows.lanes import work_through
+from .row_step import RowStep
+from .rows.compare import Tools
 from .rows.locate import Tuning
+from .rows.outvote import name_odd_ones
 from .rows.queries import Queries
 from .rows.workbench import Workbench
-from .schema.compare import Renames, TableDrift
-from .schema.definitions import TableDefinition, read_definitions
-from .schema.objects import object_drift, objects_in_scope
-from .schema.sequences import lagging_sequences
-from .schema.spelling import Spelling
+from .schema.step import SchemaStep
 from .store import Store
+from .unassigned import count_unassigned
 
 T = TypeVar("T")
-log = logging.getLogger(__name__)
 
-_TABLES_PER_LOOK = 50
+_MOST_TARGETS_AT_ONCE = 256  # each takes a thread and a socket
 
 
 class Audit:
-    def __init__(self, config: Config, connect: Both[Connect], store: Store, tuning: Tuning | None = None) -> None:
+    def __init__(
+        self, config: Config, connect: Mapping[str, Connect], store: Store, tuning: Tuning | None = None
+    ) -> None:
+        """`connect` leads to "source", and to those of the config's targets that are to be audited."""
         self.config = config
-        self.progress = Progress()
-        self._links = [Link(connect, config) for _ in range(config.max_connections)]
-        self._link = self._links[0]
-        self._catalogs = self._link.sessions.map(Catalog)
         self.store = store
+        self.progress = Progress()
+        self._pools = {name: Pool(name, connect[name], config) for name in connect}
+        source = self._pools[Side.SOURCE]
+        self._source = Catalog(source)
+        self.couples = {
+            name: Couple(config, name, Both(source, pool), Both(self._source, Catalog(pool)))
+            for name, pool in self._pools.items()
+            if pool is not source
+        }
         self._bench = Workbench()
         self._tuning = tuning or Tuning()
-        self._renames = Renames.declared_in(config)
+        self._stopping = threading.Event()
 
     def __enter__(self) -> Audit:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for link in self._links:
-            link.close()
+        for pool in self._pools.values():
+            pool.disconnect()
         self._bench.close()
 
-    def stop(self) -> None:
-        """Cancels the work in hand, on both servers. Any thread may call it."""
-        self._bench.stop()
-        for link in self._links:
-            link.stop()
+    @cached_property
+    def history(self) -> History:
+        return History(self.store)
 
-    def plan(self, run: Run, only: Sequence[str] = ()) -> Plan:
-        def work() -> Plan:
-            plan = Planner(self.config, self._link, self._catalogs).plan(run, only)
+    def stop(self) -> None:
+        """Cancels the work in hand, on all servers. Any thread may call it."""
+        self._bench.stop()
+        for pool in self._pools.values():
+            pool.stop()
+        self._stopping.set()
+
+    def plan(self, run: Run, only: Sequence[str] = (), targets: Sequence[str] | None = None) -> Plan:
+        """`only` keeps the source tables that these names or patterns match."""
+
+        def plan_for(couple: Couple) -> Plan:
+            plan, schemas = Planner(couple).plan(run), SchemaStep(couple)
             for position in () if only else plan.drift:
                 known = {item for drift in plan.drift.values() for item in drift}
-                plan.drift[position] += [item for item in self._object_drift(position) if item not in known]
+                plan.drift[position] += [item for item in schemas.object_drift(position) if item not in known]
             return plan
 
-        return _or_failure(work, lambda failure: Plan(run=run, targets=[TARGET], failure=failure))
+        def work() -> Plan:
+            plans = self._for_each_target(targets or self.couples, lambda couple: attempt(partial(plan_for, couple)))
+            plan = merge_plans(run, plans)
+            is_partial = bool(only) or run.is_recheck or len(self.couples) < len(self.config.targets)
+            plan = plan.model_copy(update={"memory": self.history.memory, "is_partial": is_partial})
+            return restrict(plan, only) if only else plan
+
+        plan = attempt(work)
+        return Plan(run=run, targets=list(self.couples), failure=plan) if isinstance(plan, Failure) else plan
+
+    def count_unassigned(self, plan: Plan) -> Plan:
+        if not self.config.is_fleet:
+            return plan
+        count = partial(count_unassigned, self.config, source=self._source)
+        return plan.model_copy(update={"unassigned": side_by_side(count, [plan.units], 1, self.stop)[0]})
 
     def compare_schemas(self, units: Sequence[Unit]) -> list[SchemaOutcome]:
-        definitions: Both[dict[TableName, TableDefinition]] = Both({}, {})
-
-        def read(side: Side, units: Sequence[Unit]) -> None:
-            if wanted := {_names(unit)[side] for unit in units} - definitions[side].keys():
-                definitions[side].update(read_definitions(self._catalogs[side], wanted))
-
-        def work(unit: Unit) -> SchemaOutcome:
-            self._describe([unit])
-            pair, pairing = unit.pair(TARGET), self._pairing(unit)
-            self._link.each(lambda side: read(side, [unit]))
-            own = Both.of(lambda side: definitions[side][_names(unit)[side]])
-            drift = TableDrift(pair, pairing, self._servers, self._renames).find(own)
-            try:
-                if pairing.entry.strict:
-                    drift += lagging_sequences(pair, pairing.tables.target, self._catalogs.target)
-            except AuditError as error:
-                return SchemaOutcome(pair=pair, drift=drift, failure=Failure.of(error))
-            return SchemaOutcome(pair=pair, drift=drift)
-
-        # All at once saves round trips. If that fails, each table is read again alone, and only one at fault fails.
-        with suppress(AuditError):
-            self._describe(units)
-            self._link.each(lambda side: read(side, units))
-        return [_attempt(work, unit, SchemaOutcome) for unit in units]
+        own = _by_target(units)
+        found = self._for_each_target(own, lambda couple: SchemaStep(couple).compare(own[couple.target]))
+        return [outcome for outcomes in found.values() for outcome in outcomes]
 
     def compare_rows(self, units: Sequence[Unit], now: datetime | None = None) -> list[RowOutcome]:
         if not units:
             return []
         try:
-            self._describe(units)
-            self.store.check_started(units[0].run)
-            now = now or datetime.now(timezone.utc)
-            tools = Tools(self.store, History(self.store), self._bench, self.progress, self._tuning, now)
+            tools = self._tools(units[0].run, now or datetime.now(timezone.utc))
         except AuditError as error:
-            return [_failed(RowOutcome, unit, Failure.of(error)) for unit in units]
+            return [outcome for unit in units for outcome in RowOutcome.failed(unit, Failure.of(error))]
 
-        outcomes: dict[int, RowOutcome] = {}
+        own = _by_target(units)
+        # A target has only its share of the source's connections, so that a slow one cannot hold up the others.
+        lanes = max(self.config.max_connections // len(own), 1)
+        with self._shared_snapshot(units) as shared:
+            found = self._for_each_target(
+                own, lambda couple: RowStep(couple, own[couple.target], tools, shared, lanes).compare()
+            )
+        in_order = {target: iter(outcomes) for target, outcomes in found.items()}
+        return [one for unit in units for one in self._outvote(unit, [next(in_order[name]) for name in unit.targets])]
 
-        def finish(position: int, outcome: RowOutcome) -> None:
-            outcomes[position] = outcome
-            self.progress.advance((outcome.pair, outcome.shard), None)
+    def rehearse(self, units: Sequence[Unit]) -> list[RowOutcome]:
+        """Has the servers check the names, filters and rights that the units need, without reading a row."""
 
-        def look_at_small_tables(group: list[int], link: Link) -> None:
-            with suppress(Exception):  # each table will meet the fault again in its own turn, if it is its own
-                for position, outcome in zip(group, look_quickly([diffs[n] for n in group], link), strict=True):
-                    if outcome:
-                        finish(position, outcome)
+        def ask(couple: Couple, unit: Unit) -> RowOutcome:
+            entry, now = self.config.entry_for(unit), unit.run.started_at
+            comparison = couple.comparison(entry, couple.names(unit), couple.variables(unit), now)
+            queries = Queries(comparison, couple.servers, digest_key="", secret=b"")
+            for side in Side:
+                couple.catalogs[side].ask(f"{queries.fetch(side, comparison.fields, (), None)} LIMIT 0")
+            return RowOutcome(pair=unit.pair(couple.target), method=comparison.method())
 
-        def compare(position: int, link: Link) -> None:
-            finish(position, _attempt(lambda _: diffs[position].run(link), units[position], RowOutcome))
+        def rehearse(couple: Couple) -> list[RowOutcome]:
+            found = {unit.pair(couple.target): attempt(partial(ask, couple, unit)) for unit in own[couple.target]}
+            return [
+                RowOutcome(pair=pair, failure=one) if isinstance(one, Failure) else one for pair, one in found.items()
+            ]
 
-        diffs: dict[int, RowDiff] = {}
-        for position, unit in enumerate(units):
-            self.progress.expect((unit.pair(TARGET), unit.shard), self._cost(unit))
+        own = _by_target(units)
+        return [outcome for outcomes in self._for_each_target(own, rehearse).values() for outcome in outcomes]
+
+    def _tools(self, run: Run, now: datetime) -> Tools:
+        self.store.check_started(run)
+        _ = self.store.digest_key
+        shared = self.store, self.history, self._bench, self.progress, self._tuning, self.config.accept
+        return Tools(*shared, self._stopping, secrets.token_bytes(32), now)
+
+    def _for_each_target(self, targets: Iterable[str], work: Callable[[Couple], T]) -> dict[str, T]:
+        def work_and_leave(name: str) -> T:
             try:
-                kind = RowRecheck if unit.run.is_recheck else RowDiff
-                diffs[position] = kind(unit, unit.pair(TARGET), self._queries(unit, self.store.digest_key), tools)
-            except AuditError as error:
-                finish(position, _failed(RowOutcome, unit, Failure.of(error)))
+                return work(self.couples[name])
+            finally:
+                if len(self.couples) > _MOST_TARGETS_AT_ONCE:
+                    self._pools[name].disconnect()
 
-        small = [position for position, diff in diffs.items() if diff.suits_quick_look]
-        groups = [small[start : start + _TABLES_PER_LOOK] for start in range(0, len(small), _TABLES_PER_LOOK)]
-        work_through((partial(look_at_small_tables, group) for group in groups), self._links, self.stop)
-        # The largest first, so that none is left to run alone at the end.
-        rest = sorted(diffs.keys() - outcomes.keys(), key=lambda position: -self._cost(units[position]))
-        work_through((partial(compare, position) for position in rest), self._links, self.stop)
-        return [outcomes[position] for position in range(len(units))]
+        names = list(targets)
+        return dict(zip(names, side_by_side(work_and_leave, names, _MOST_TARGETS_AT_ONCE, self.stop), strict=True))
 
-    def rehearse(self, unit: Unit) -> RowOutcome:
-        """Has both servers check the names, filters and rights that the unit needs, without reading a row."""
+    @contextmanager
+    def _shared_snapshot(self, units: Sequence[Unit]) -> Iterator[SharedSnapshot | None]:
+        names = {unit.source_table for unit in units if len(unit.targets) > 1}
+        with suppress(AuditError):
+            self._source.describe(names)
+        tables = [self._source.tables[name] for name in names if name in self._source.tables]
+        shares = names and len(tables) == len(names)
+        with share_snapshot(self._pools[Side.SOURCE], tables) if shares else nullcontext() as shared:
+            yield shared
 
-        def work(unit: Unit) -> RowOutcome:
-            queries = self._queries(unit, digest_key="")
-
-            def ask(side: Side) -> None:
-                self._link.sessions[side].begin("SELECT")
-                self._link.sessions[side].query(f"{queries.fetch(side, queries.comparison.fields, (), None)} LIMIT 0")
-
-            self._link.each(ask)
-            return RowOutcome(pair=unit.pair(TARGET), method=queries.comparison.method())
-
-        return _attempt(work, unit, RowOutcome)
-
-    def _queries(self, unit: Unit, digest_key: str) -> Queries:
-        return Queries(Comparison(self._pairing(unit), unit.slice), self._servers, digest_key)
-
-    def _object_drift(self, position: int) -> list[Drift]:
-        entry = self.config.tables[position]
-        if not entry.reference(Side.SOURCE).covers_whole_schemas:
-            return []
-        objects = self._link.each(lambda side: objects_in_scope(entry, side, self._catalogs[side]))
-        versions = self._servers.source.version, self._servers.target.version
-        spelling = Spelling(versions, self._renames.schemas | self._renames.others)
-        return object_drift(TARGET, objects, spelling)
-
-    def _describe(self, units: Sequence[Unit]) -> None:
-        self._link.each(lambda side: self._catalogs[side].describe(_names(unit)[side] for unit in units))
-
-    def _pairing(self, unit: Unit) -> Pairing:
-        def table(side: Side) -> Table:
-            name = _names(unit)[side]
-            if name not in self._catalogs[side].tables:
-                raise AuditError(f"The {side}'s {name} was dropped during the audit. Run it again.")
-            return self._catalogs[side].tables[name]
-
-        return Pairing(self.config.entry_for(unit), Both.of(table))
-
-    def _cost(self, unit: Unit) -> float:
-        table = self._catalogs.source.tables.get(unit.source_table)
-        return scan_cost(table, table.estimated_rows) if table else 0
-
-    @property
-    def _servers(self) -> Both[Server]:
-        return self._catalogs.map(lambda catalog: catalog.server)
+    def _outvote(self, unit: Unit, outcomes: list[RowOutcome]) -> list[RowOutcome]:
+        named = attempt(partial(name_odd_ones, outcomes, self.store, self._bench))
+        return RowOutcome.failed(unit, named) if isinstance(named, Failure) else named
 
 
-def _names(unit: Unit) -> Both[TableName]:
-    return Both(unit.source_table, unit.targets[TARGET])
-
-
-def _failed(kind: type[AnyOutcome], unit: Unit, failure: Failure) -> AnyOutcome:
-    return kind(pair=unit.pair(TARGET), shard=unit.shard, failure=failure)
-
-
-def _attempt(work: Callable[[Unit], AnyOutcome], unit: Unit, kind: type[AnyOutcome]) -> AnyOutcome:
-    return _or_failure(partial(work, unit), partial(_failed, kind, unit))
-
-
-def _or_failure(work: Callable[[], T], failed: Callable[[Failure], T]) -> T:
-    try:
-        return work()
-    except AuditError as error:
-        return failed(Failure.of(error))
-    except OSError as error:
-        return failed(
-            Failure(message=f"Cannot keep temporary files: {error.strerror}. Set TMPDIR to a disk with room.")
-        )
-    except Exception as error:
-        log.exception("Unexpected error")
-        return failed(
-            Failure(message=f"Unexpected {type(error).__name__}. This is a bug: please report it with the log.")
-        )
+def _by_target(units: Sequence[Unit]) -> dict[str, list[Unit]]:
+    own: dict[str, list[Unit]] = {}
+    for unit in units:
+        for target in unit.targets:
+            own.setdefault(target, []).append(unit)
+    return own

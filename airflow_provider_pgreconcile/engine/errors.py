@@ -1,6 +1,6 @@
 """Errors whose message is meant for users: each names a cause and, where there is one, a remedy."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 
@@ -24,9 +24,14 @@ class ConfigError(AuditError):
 class ConnectionFailedError(AuditError):
     """A database could not be reached or stopped answering. Trying again may help."""
 
-    def __init__(self, database: str, message: str) -> None:
+    def __init__(self, database: str, message: str, refused: bool = False) -> None:
         super().__init__(message)
         self.database = database
+        self.refused = refused  # by the server itself, which is therefore not offline
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def closest(word: str, candidates: Iterable[str]) -> str | None:

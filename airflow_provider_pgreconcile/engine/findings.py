@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from .model import Both, ChangedOn, Record, Severity, Status
+from .model import Both, ChangedOn, Record, Severity, Side, Status
 
 MASK = "(masked)"
 
@@ -15,6 +15,7 @@ class Cell(Record):
 
 
 class Finding(Record):
+    id: str = ""  # the same for a key on every target
     key: list[str | None]
     status: Status
     severity: Severity
@@ -25,6 +26,9 @@ class Finding(Record):
     in_grace: bool
     changed_on: ChangedOn | None
     change: str | None
+    accepted: str | None = None  # the reason
+    acceptance_lapsed: bool = False  # it was accepted with other values
+    odd_one_out: Side | None = None
 
 
 class Sample(Record):

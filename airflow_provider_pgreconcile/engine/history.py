@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from functools import reduce
 
 from .errors import AuditError
-from .model import FORMAT_VERSION, AuditResult, Baseline, Pair, Record, Run
+from .model import FORMAT_VERSION, AuditResult, Baseline, Memory, Pair, Record, Run
 from .store import RESULT_FILE, START_FILE, Store, new_run, start_of
 
 _FOLDER = "history"
@@ -23,6 +24,7 @@ class _Index(Record):
     format_version: int = FORMAT_VERSION
     finished: list[Run]
     baselines: list[Baseline]
+    memory: Memory = Memory.model_construct()
 
 
 class History:
@@ -34,6 +36,7 @@ class History:
         runs = (run for index in self._indexes.values() for run in index.finished)
         self._finished = {run.id: run for run in runs if run.id in self._run_ids}
         self._merge(baseline for index in self._indexes.values() for baseline in index.baselines)
+        self.memory = reduce(Memory.merge, (index.memory for index in self._indexes.values()), Memory.model_construct())
 
     def baselines(self, pair: Pair) -> list[Baseline]:
         """Of the pair's source table, the newest first. One that a later comparison covers is no longer among them."""
@@ -54,13 +57,15 @@ class History:
                 "Ages now count from this run."
             )
 
-    def add(self, run: Run, baselines: Iterable[Baseline]) -> None:
-        self._merge(baselines)
+    def add(self, result: AuditResult) -> None:
+        run = result.run
+        self._merge(baseline for table in result.tables for baseline in table.rows.baselines)
+        self.memory = self.memory.merge(result.memory).without_expired(run.started_at.date())
         self._finished[run.id] = run
         for known in self._baselines.values():
             recent = [baseline for baseline in known if baseline.taken_at > run.started_at - _FORGET_AFTER]
-            known[:] = recent or [baseline for baseline in known[:1] if baseline.open]
-        index = _Index(finished=list(self._finished.values()), baselines=self._all())
+            known[:] = recent or [baseline for baseline in known[:1] if baseline.files]
+        index = _Index(finished=list(self._finished.values()), baselines=self._all(), memory=self.memory)
         self._store.write(f"{_FOLDER}/{new_run(run.name).id}.json", index.model_dump_json())
 
     def prune(self, current: Run, keep: int | None) -> None:

@@ -77,3 +77,8 @@ class TableReference:
 
     def matches(self, name: TableName) -> bool:
         return self.table.matches(name.table) and (self.schema is None or self.schema.matches(name.schema))
+
+    def matches_shown(self, shown: str) -> bool:
+        """For a table's name as the reports print it."""
+        other = TableReference.parse(shown)
+        return self.matches(TableName(other.schema.text if other.schema else "", other.table.text))

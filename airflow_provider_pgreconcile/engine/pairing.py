@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from .config import ColumnSettings, TableEntry
 from .errors import AuditError, did_you_mean
 from .model import Both, KeyOrigin, Side
 from .names import find_name, fold
 from .postgres.tables import Column, Table, UniqueKey
+from .postgres.types import Kind, Type
+from .sqltext import fill_vars, quote_name, tokens, unquote_name
 
 _DEFAULT_SETTINGS = ColumnSettings.model_construct()
+_UNTYPED = Type(Kind.SCALAR, "text"), "text"
+
+ComputedTypes = Mapping[str, tuple[Type, str]]
 
 
 @dataclass(frozen=True)
@@ -27,19 +32,27 @@ class ColumnPair:
     def serial(self) -> bool:
         return any(column.serial for column in self.columns)
 
+    @property
+    def computed(self) -> bool:
+        return any(column.expression for column in self.columns)
+
 
 def named_columns(entry: TableEntry) -> Iterator[tuple[str, str]]:
     """Each column that an entry names, with the option that names it."""
     for option in ("key_columns", "columns", "column_mapping", "column_settings", "exclude_columns"):
         yield from ((option, name) for name in getattr(entry, option) or ())
+    if entry.until and entry.until.column:
+        yield "until", entry.until.column
 
 
 class Pairing:
     """Faults are collected in `problems`, not raised: a schema can be compared even when its rows cannot."""
 
-    def __init__(self, entry: TableEntry, tables: Both[Table]) -> None:
+    def __init__(self, entry: TableEntry, stored: Both[Table], types: Both[ComputedTypes] | None = None) -> None:
+        """Only Postgres knows the `types` of computed columns, and comparing schemas needs none."""
         self.entry = entry
-        self.tables = tables
+        self.stored = stored
+        self.tables = tables = Both.of(lambda side: self._with_computed(side, types[side] if types else {}))
         self.problems: list[str] = []
         self.counterparts = self._match_columns()
         self._excluded = self._find_excluded()
@@ -56,12 +69,13 @@ class Pairing:
             for name, target_name in self.counterparts.items()
             if name not in self._excluded.source and target_name not in self._excluded.target
         }
+        self._check_computed({name for name, own in settings.items() if own.mask})
         self.key, self.key_origin = self._choose_key()
         in_key = {pair.name for pair in self.key}
         self.values = [
             pair
             for name, pair in self._candidates.items()
-            if name not in in_key and (self._all_in_scope or name in listed)
+            if name not in in_key and (self._all_in_scope or name in listed or pair.computed)
         ]
         if not self.key and not self.values and not self.problems:
             self.problems.append("The two tables have no column to compare. Pair their columns with column_mapping.")
@@ -77,7 +91,7 @@ class Pairing:
         return [
             column
             for name, column in self.tables[side].columns.items()
-            if name not in matched and name not in self._excluded[side]
+            if name not in matched and name not in self._excluded[side] and not column.expression
             if self._all_in_scope or fold(name) in map(fold, named)
         ]
 
@@ -85,6 +99,58 @@ class Pairing:
         """An index that keeps the key from repeating on a side."""
         names = {pair.columns[side].name for pair in self.key}
         return next((key for key in self.tables[side].unique_keys if key.enforced and names >= set(key.columns)), None)
+
+    def value(self, side: Side, column: Column, variables: Mapping[str, str]) -> str:
+        """SQL for a column, stored or computed."""
+        if not column.expression:
+            return quote_name(self.tables[side].name.table, column.name)
+        return self.expression(side, fill_vars(column.expression, variables))
+
+    def expression(self, side: Side, sql: str) -> str:
+        """The user's SQL, which has the source's names, as a value of a side's row."""
+        row = self.row_in_source_names(side, sql)
+        return f"(SELECT ({sql}) FROM {row})" if row else f"({sql})"
+
+    def row_in_source_names(self, side: Side, sql: str) -> str | None:
+        """A subquery in which the source's names hide the target's. None if there is nothing to rename."""
+        source, target = self.stored
+        renamed = {
+            name: other for name, other in self.counterparts.items() if name != other and other in target.columns
+        }
+        if side is Side.SOURCE or (source.name.table == target.name.table and not renamed):
+            return None
+        # Only those that are used, since the role may have no right to others.
+        used = names_in(sql)
+        columns = {name: name for name in target.columns} | renamed
+        aliases = (
+            f"{quote_name(target.name.table, columns[name])} AS {quote_name(name)}" for name in columns if name in used
+        )
+        return f"(SELECT {', '.join(aliases)}) {quote_name(source.name.table)}"
+
+    def _with_computed(self, side: Side, types: ComputedTypes) -> Table:
+        """A computed column takes the place of a stored one of its name."""
+        table, computed = self.stored[side], {}
+        for typed, expression in self.entry.expressions(side).items():
+            name = self.entry.column_mapping.get(typed, typed) if side is Side.TARGET else typed
+            name = find_name(name, table.columns) or name
+            computed[name] = Column(name, *types.get(name, _UNTYPED), False, False, expression)
+        keys = [key for key in table.unique_keys if computed.keys().isdisjoint(key.columns)]
+        return replace(table, columns=table.columns | computed, unique_keys=keys) if computed else table
+
+    def _check_computed(self, masked: set[str]) -> None:
+        for side, paired in zip(Side, (set(self.counterparts), set(self.counterparts.values())), strict=True):
+            for name, column in self.tables[side].columns.items():
+                if column.expression and name not in paired and name not in self._excluded[side]:
+                    self.problems.append(
+                        f"'{name}' is computed on the {side}, but the {side.other} has no such column. "
+                        f"Add it to {side.other}_computed."
+                    )
+        masked = masked | {self.counterparts[name] for name in masked if name in self.counterparts}
+        for name, pair in self._candidates.items():
+            # What is made from a masked column may give it away.
+            reads_masked = any(masked & names_in(column.expression) for column in pair.columns if column.expression)
+            if reads_masked and "mask" not in pair.settings.model_fields_set:
+                self._candidates[name] = replace(pair, settings=pair.settings.model_copy(update={"mask": True}))
 
     def _find(self, typed: str, side: Side, option: str) -> str | None:
         table = self.tables[side]
@@ -171,6 +237,11 @@ class Pairing:
     def raise_problems(self) -> None:
         if self.problems:
             raise AuditError("\n".join(dict.fromkeys(self.problems)))
+
+
+def names_in(sql: str) -> set[str]:
+    """Whatever in it might be a column's name."""
+    return {spelling for word in tokens(sql) for spelling in (unquote_name(word), word.lower())}
 
 
 def _by_unique_fold(names: Iterable[str]) -> dict[str, str]:

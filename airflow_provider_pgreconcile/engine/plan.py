@@ -3,75 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from .config import Config, TableEntry
+from .config import TableEntry
+from .couple import Couple
 from .errors import AuditError, closest, did_you_mean
-from .model import Both, Drift, Failure, Outcome, Pair, Plan, Run, Side, TableName, Unit
-from .names import TableReference, find_name, fold
+from .listing import Listing
+from .model import Drift, Failure, Outcome, Pair, Plan, Run, Side, TableName, Unit
+from .names import TableReference, fold
 from .pairing import named_columns
-from .postgres.catalog import RELATION_KINDS, Catalog, Relation
-from .postgres.session import Link
+from .postgres.pool import on_both_sides
 from .sqltext import var_names
-
-TARGET = "target"
-
-
-class Listing:
-    """The relations of one database, and what a typed name means there."""
-
-    def __init__(self, side: Side, relations: list[Relation], search_path: list[str]) -> None:
-        self.side = side
-        self.search_path = search_path
-        self.relations = {relation.name: relation for relation in relations}
-        self._by_schema: dict[str, set[str]] = {}
-        for name in self.relations:
-            self._by_schema.setdefault(name.schema, set()).add(name.table)
-
-    def find(self, schema: str | None, table: str) -> TableName | None:
-        schemas = [find_name(schema, self._by_schema)] if schema else self.search_path
-        present = [(schema, self._by_schema[schema]) for schema in schemas if schema in self._by_schema]
-        # An exact name anywhere on the search path comes before a loose one.
-        for name, tables in sorted(present, key=lambda candidate: table not in candidate[1]):
-            if name and (found := find_name(table, tables)):
-                return TableName(name, found)
-        return None
-
-    def require(self, typed: str) -> TableName:
-        reference = TableReference.parse(typed)
-        name = self.find(reference.schema.text if reference.schema else None, reference.table.text)
-        if name is None:
-            elsewhere = [str(name) for name in self.relations if reference.table.matches(name.table)]
-            spelt = {str(name) if reference.schema else name.table for name in self.relations if self.has_rows(name)}
-            hint = f" Did you mean '{elsewhere[0]}'?" if elsewhere else did_you_mean(typed, spelt, "Check its name.")
-            raise AuditError(f"The {self.side} has no table '{typed}'.{hint}")
-        if not self.has_rows(name):
-            kind = RELATION_KINDS[self.relations[name].kind]
-            raise AuditError(f"The {self.side}'s {name} is of the kind {kind}. Name a table or a view.")
-        return name
-
-    def has_rows(self, name: TableName) -> bool:
-        return self.relations[name].kind in "rpfvm"
-
-    def matching(self, entry: TableEntry) -> list[TableName]:
-        pattern = entry.reference(self.side)
-        excluded = [TableReference.parse(typed) for typed in entry.exclude_tables]
-        source_pattern = entry.reference(Side.SOURCE)
-        return sorted(
-            name
-            for name, relation in self.relations.items()
-            if relation.matched_by_patterns and pattern.matches(name) and source_pattern.table.matches(name.table)
-            if pattern.schema or name.schema in self.search_path
-            if not any(_excludes(exclusion, name, entry) for exclusion in excluded)
-        )
-
-
-def _excludes(exclusion: TableReference, name: TableName, entry: TableEntry) -> bool:
-    """Exclusions use the source's names, also when the target's tables are in another schema."""
-    source_schema = entry.reference(Side.SOURCE).schema
-    moved = entry.target_table and source_schema and exclusion.schema == source_schema
-    return exclusion.table.matches(name.table) if moved else exclusion.matches(name)
 
 
 @dataclass(frozen=True)
@@ -82,23 +25,24 @@ class _Match:
 
 
 class Planner:
-    def __init__(self, config: Config, link: Link, catalogs: Both[Catalog]) -> None:
-        self._config = config
-        self._link = link
-        self._catalogs = catalogs
+    """Plans for one target."""
+
+    def __init__(self, couple: Couple) -> None:
+        self._config = couple.config
+        self._target = couple.target
+        self._catalogs = couple.catalogs
         self._failures: list[tuple[int, str]] = []
-        self._listings = link.each(self._list)
+        self._listings = on_both_sides(self._list)
 
     def _list(self, side: Side) -> Listing:
         relations = self._catalogs[side].relations({entry.reference(side).table.text for entry in self._config.tables})
         return Listing(side, relations, self._catalogs[side].server.search_path)
 
-    def plan(self, run: Run, only: Sequence[str] = ()) -> Plan:
-        """`only` keeps the source tables that these names or patterns match."""
+    def plan(self, run: Run) -> Plan:
         by_entry = [self._match_entry(position) for position in range(len(self._config.tables))]
         matches = self._without_replaced(by_entry)
         drift = self._one_sided_tables(matches)
-        self._link.each(lambda side: self._catalogs[side].describe(_names(by_entry, side)))
+        on_both_sides(lambda side: self._catalogs[side].describe(_names(by_entry, side)))
         self._check_pattern_options(by_entry)
         # Comparing under a faulty entry could show a column that it meant to mask.
         faulty = {position for position, _ in self._failures}
@@ -109,19 +53,18 @@ class Planner:
             if match.target and match.entry not in faulty:
                 units.append(self._unit(run, match, match.target, repeats[match.source, match.target]))
                 repeats[match.source, match.target] += 1
-        plan = Plan(run=run, targets=[TARGET], units=units, unresolved=self._unresolved(), drift=drift)
-        return _restrict(plan, only) if only else plan
+        return Plan(run=run, targets=[self._target], units=units, unresolved=self._unresolved(), drift=drift)
 
     def _unit(self, run: Run, match: _Match, target: TableName, repeat: int) -> Unit:
         entry = self._config.tables[match.entry]
-        used = {name for side in Side for condition in entry.conditions(side) for name in var_names(condition)}
+        used = {name for sql in entry.sql(Side.SOURCE) for name in var_names(sql)}
         return Unit(
             run=run,
             entry=match.entry,
             entry_name=entry.source_table,
             source_table=match.source,
-            slice={name: self._config.vars[name] for name in sorted(used)},
-            targets={TARGET: target},
+            slice={name: self._config.targets[self._target].vars[name] for name in sorted(used)},
+            targets={self._target: target},
             repeat=repeat,
         )
 
@@ -135,7 +78,7 @@ class Planner:
         outcomes = []
         for position, message in self._failures:
             names = [shown(self._config.tables[position], side) for side in Side]
-            pair = Pair(target=TARGET, source_table=names[0], target_table=names[1])
+            pair = Pair(target=self._target, source_table=names[0], target_table=names[1])
             outcomes.append(Outcome(pair=pair, failure=Failure(message=message)))
         return outcomes
 
@@ -188,8 +131,8 @@ class Planner:
             extra = [name for name in self._listings.target.matching(entry) if name not in claimed]
             claimed.update(extra)
             missing = [match.source for match in matches if match.entry == position and not match.target]
-            drift[position] = [_missing_table(name, extra) for name in missing] + [
-                Drift(target=TARGET, kind="extra_table", table=str(name), detail="exists only on the target")
+            drift[position] = [_missing_table(self._target, name, extra) for name in missing] + [
+                Drift(target=self._target, kind="extra_table", table=str(name), detail="exists only on the target")
                 for name in extra
             ]
         return drift
@@ -200,7 +143,8 @@ class Planner:
                 continue
             source, target = (self._column_names(matches, side) for side in Side)
             for option, typed in named_columns(entry):
-                known = source | target if option == "exclude_columns" else source
+                known = source | target if option in ("exclude_columns", "until") else source
+                known = known.union(*map(entry.expressions, Side))
                 if fold(typed) not in map(fold, known):
                     message = f"{option} names '{typed}', but no table that '{entry.source_table}' matches has it."
                     self._failures.append((position, message + did_you_mean(typed, known, "Correct the config.")))
@@ -218,14 +162,32 @@ def _generality(entry: TableEntry) -> tuple[bool, int]:
     return entry.is_pattern, -len(entry.source_table.replace("*", "")) if entry.is_pattern else 0
 
 
-def _missing_table(name: TableName, extra: list[TableName]) -> Drift:
+def _missing_table(target: str, name: TableName, extra: list[TableName]) -> Drift:
     detail = "exists only on the source"
     if similar := closest(name.table, [other.table for other in extra]):
         detail += f". If it was renamed to {similar}, give it an entry with target_table"
-    return Drift(target=TARGET, kind="missing_table", table=str(name), breaking=True, detail=detail)
+    return Drift(target=target, kind="missing_table", table=str(name), breaking=True, detail=detail)
 
 
-def _restrict(plan: Plan, only: Sequence[str]) -> Plan:
+def merge_plans(run: Run, plans: Mapping[str, Plan | Failure]) -> Plan:
+    """Targets with the same slice of a source table share a unit."""
+    failures = {target: plan for target, plan in plans.items() if isinstance(plan, Failure)}
+    if at_source := [failure for failure in failures.values() if failure.unreachable == Side.SOURCE]:
+        return Plan(run=run, targets=list(plans), failure=at_source[0])
+    merged = Plan(run=run, targets=list(plans), target_failures=failures)
+    units: dict[object, Unit] = {}
+    for plan in (plan for plan in plans.values() if isinstance(plan, Plan)):
+        for unit in plan.units:
+            shared = units.setdefault((unit.entry, unit.source_table, unit.repeat, *unit.slice.items()), unit)
+            shared.targets.update(unit.targets)
+        merged.unresolved.extend(plan.unresolved)
+        for position, drift in plan.drift.items():
+            merged.drift.setdefault(position, []).extend(drift)
+    merged.units.extend(units.values())
+    return merged
+
+
+def restrict(plan: Plan, only: Sequence[str]) -> Plan:
     try:
         wanted = {typed: TableReference.parse(typed) for typed in only}
     except ValueError as error:
@@ -233,19 +195,18 @@ def _restrict(plan: Plan, only: Sequence[str]) -> Plan:
     used: set[str] = set()
 
     def keep(shown: str | None) -> bool:
-        table = TableReference.parse(shown or "*")
-        name = TableName(table.schema.text if table.schema else "", table.table.text)
-        matching = {typed for typed, reference in wanted.items() if reference.matches(name)}
+        matching = {typed for typed, reference in wanted.items() if reference.matches_shown(shown or "*")}
         used.update(matching)
         # A pattern's own fault, such as a misspelt column to mask, concerns every table that it covers.
-        return bool(matching) or table.is_pattern
+        return bool(matching) or TableReference.parse(shown or "*").is_pattern
 
     kept = {
         "units": [unit for unit in plan.units if keep(str(unit.source_table))],
         "unresolved": [outcome for outcome in plan.unresolved if keep(outcome.pair.source_table)],
         "drift": {entry: [item for item in drift if keep(item.table)] for entry, drift in plan.drift.items()},
     }
-    for typed in wanted.keys() - used:
+    # A table may be absent only because the targets that have it are.
+    for typed in () if plan.failure or len(plan.target_failures) == len(plan.targets) else wanted.keys() - used:
         hint = did_you_mean(typed, [unit.source_table.table for unit in plan.units], "Give a source table's name.")
         raise AuditError(f"The config covers no table '{typed}'.{hint}")
     return plan.model_copy(update=kept)

@@ -57,11 +57,11 @@ def check_condition(condition: str) -> str:
     """Refuses text that would reach beyond the brackets that a condition is put in."""
     found = tokens(condition)
     if not found:
-        raise ValueError("is empty. Write a SQL condition, or remove the key.")
+        raise ValueError("is empty. Write SQL, or remove the key.")
     if found[0].lower() == "where":
         raise ValueError("starts with WHERE. Give only the condition.")
     if ";" in found:
-        raise ValueError("holds a semicolon. Give one SQL condition, without it.")
+        raise ValueError("holds a semicolon. Give one SQL condition or expression, without it.")
     if {"'", '"', "/*"} & set(found):
         raise ValueError("has a quote or comment that is never closed.")
     depth = 0

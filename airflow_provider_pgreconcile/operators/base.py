@@ -24,7 +24,7 @@ _SECONDS_BETWEEN_LOG_LINES = 15
 # Arguments that are keys of the config too.
 _CONFIG_KEYS = (
     *("name", "output_dir", "tables", "vars", "fail_on", "strict", "max_missing", "missing_grace"),
-    *("mismatch_grace", "keep_runs", "fingerprint"),
+    *("mismatch_grace", "settle", "offline_grace", "accept", "keep_runs", "fingerprint"),
     *("max_connections", "max_parallel_workers", "statement_timeout", "lock_timeout"),
 )
 
@@ -36,11 +36,12 @@ class AuditOperator(BaseOperator):
     :param config: The path of a YAML config, or its keys as a dict. Not templated, since it may hold passwords.
     :param source_conn_id: The Postgres connection of the source. Replaces the config's ``databases.source``.
     :param target_conn_id: Likewise for the target.
+    :param target_conn_ids: In its place, a fleet. Each target is named after its connection.
 
     Each other argument replaces the config's key of that name; ``vars`` adds to it.
     """
 
-    template_fields: Sequence[str] = ("source_conn_id", "target_conn_id", *_CONFIG_KEYS)
+    template_fields: Sequence[str] = ("source_conn_id", "target_conn_id", "target_conn_ids", *_CONFIG_KEYS)
     ui_color = "#dbe9f6"
 
     def __init__(
@@ -49,6 +50,7 @@ class AuditOperator(BaseOperator):
         config: ConfigSource | None = None,
         source_conn_id: str | None = None,
         target_conn_id: str | None = None,
+        target_conn_ids: Sequence[str] | None = None,
         name: str | None = None,
         output_dir: str | Path | ObjectStoragePath | None = None,
         tables: Sequence[Mapping[str, Any]] | None = None,
@@ -58,6 +60,9 @@ class AuditOperator(BaseOperator):
         max_missing: float | None = None,
         missing_grace: str | int | timedelta | None = None,
         mismatch_grace: str | int | timedelta | None = None,
+        settle: str | int | timedelta | None = None,
+        offline_grace: str | int | timedelta | None = None,
+        accept: Sequence[Mapping[str, Any]] | None = None,
         keep_runs: int | None = None,
         fingerprint: str | None = None,
         max_connections: int | None = None,
@@ -70,6 +75,7 @@ class AuditOperator(BaseOperator):
         self.config = config
         self.source_conn_id = source_conn_id
         self.target_conn_id = target_conn_id
+        self.target_conn_ids = target_conn_ids
         self.name = name
         self.output_dir = output_dir
         self.tables = tables
@@ -79,12 +85,16 @@ class AuditOperator(BaseOperator):
         self.max_missing = max_missing
         self.missing_grace = missing_grace
         self.mismatch_grace = mismatch_grace
+        self.settle = settle
+        self.offline_grace = offline_grace
+        self.accept = accept
         self.keep_runs = keep_runs
         self.fingerprint = fingerprint
         self.max_connections = max_connections
         self.max_parallel_workers = max_parallel_workers
         self.statement_timeout = statement_timeout
         self.lock_timeout = lock_timeout
+        self._config: FullConfig | None = None
         self._audit: Audit | None = None
 
     def on_kill(self) -> None:
@@ -96,18 +106,30 @@ class AuditOperator(BaseOperator):
         return f"{self.dag_id}.{self.task_id}"
 
     def load_config(self) -> FullConfig:
+        """Read once in each task, after its arguments have been rendered."""
         from ..engine.config import load_config
 
+        if self._config:
+            return self._config
         overrides = {key: value for key in _CONFIG_KEYS if (value := getattr(self, key)) is not None}
         if self.output_dir is not None:
             overrides["output_dir"] = str(self.output_dir)
-        conn_ids = {"source": self.source_conn_id, "target": self.target_conn_id}
-        if databases := {side: {"conn_id": conn_id} for side, conn_id in conn_ids.items() if conn_id is not None}:
+        if databases := self._databases():
             overrides["databases"] = databases
         source = self.config or {}
         if not isinstance(source, Mapping) and (dag := self.get_dag()) and Path(dag.folder, source).exists():
             source = Path(dag.folder, source)
-        return load_config(source, overrides, name=self.default_name)
+        self._config = load_config(source, overrides, name=self.default_name)
+        return self._config
+
+    def _databases(self) -> dict[str, Any]:
+        conn_ids = {"source": self.source_conn_id, "target": self.target_conn_id}
+        databases: dict[str, Any] = {side: {"conn_id": one} for side, one in conn_ids.items() if one is not None}
+        if isinstance(self.target_conn_ids, str):
+            raise ConfigError("target_conn_ids must be a list. For a template, set render_template_as_native_obj.")
+        if self.target_conn_ids is not None:
+            databases["targets"] = {conn_id: {"conn_id": conn_id} for conn_id in self.target_conn_ids}
+        return databases
 
     def new_run(self) -> Run:
         from ..engine.store import new_run
@@ -121,12 +143,12 @@ class AuditOperator(BaseOperator):
         return open_store(self._location()["output_dir"], run.name, home)
 
     @contextmanager
-    def open_audit(self, run: Run) -> Iterator[Audit]:
+    def open_audit(self, run: Run, targets: Sequence[str] = ()) -> Iterator[Audit]:
         from ..engine.audit import Audit
         from ..hooks import connectors
 
         config = self.load_config()
-        with Audit(config.without_databases(), connectors(config), self.open_store(run)) as self._audit:
+        with Audit(config.without_databases(), connectors(config, targets), self.open_store(run)) as self._audit:
             progress = self._audit.progress
             with progress.watched(lambda estimate: self.log.info("%s", estimate), _SECONDS_BETWEEN_LOG_LINES):
                 yield self._audit

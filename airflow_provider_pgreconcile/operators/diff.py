@@ -31,26 +31,25 @@ class DiffOperator(AuditOperator):
         raise NotImplementedError
 
     def execute(self, context: Context) -> None:
-        from ..engine.model import Failure, Outcome, Unit
+        from ..engine.model import Failure, Outcome, Unit, on_target
 
         units = [Unit.model_validate(unit) for unit in self.units]
+        targets = list(dict.fromkeys(target for unit in units for target in unit.targets))
         label = f"{units[0].source_table}{f' and {len(units) - 1} more' if units[1:] else ''}"
+        label = on_target(label, targets[0] if len(targets) == 1 else f"{len(targets)} targets")
         # Set here so that tasks which are wired by hand get their labels too.
         context["table"] = label  # type: ignore[typeddict-unknown-key]
         context["map_index_template"] = context.get("map_index_template") or "{{ table }}"
         try:
-            with self.open_audit(units[0].run) as audit:
+            with self.open_audit(units[0].run, targets) as audit:
                 outcomes = self.compare(audit, units)
+            failures = [one.failure for one in outcomes if one.failure and not audit.config.excuses(one.failure)]
         except AuditError as error:
-            failure = Failure.of(error)
-            outcomes = [
-                Outcome(pair=unit.pair(target), shard=unit.shard, failure=failure)
-                for unit in units
-                for target in unit.targets
-            ]
+            failures = [Failure.of(error)]
+            outcomes = [outcome for unit in units for outcome in Outcome.failed(unit, failures[0])]
         results = [outcome.model_dump(mode="json") for outcome in outcomes]
         context["ti"].xcom_push(key=self.xcom_key, value={"run_id": units[0].run.id, "outcomes": results})
-        if failures := [outcome.failure for outcome in outcomes if outcome.failure]:
+        if failures:
             raise_failure(max(failures, key=lambda failure: bool(failure.unreachable)))
 
 

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING
 
 from .. import __version__
 from ..engine.model import Status
-from .report import Report, describe_drift, describe_history, describe_key, describe_scan, visible
+from .report import (
+    Report,
+    describe_coverage,
+    describe_drift,
+    describe_history,
+    describe_key,
+    describe_left_out,
+    describe_scan,
+    visible,
+)
 
 if TYPE_CHECKING:
     import jinja2
@@ -31,6 +40,8 @@ def load_template() -> jinja2.Template:
         "visible": visible,
         "describe_history": describe_history,
         "describe_scan": describe_scan,
+        "describe_coverage": describe_coverage,
+        "describe_left_out": describe_left_out,
         "describe_key": describe_key,
         "describe_drift": describe_drift,
     }

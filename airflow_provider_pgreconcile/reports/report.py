@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ..engine.findings import Finding
@@ -12,12 +13,15 @@ from ..engine.model import (
     ChangedOn,
     Drift,
     KeyOrigin,
+    LeftOut,
     Method,
     Pair,
     RowOutcome,
+    Side,
     Status,
     TableResult,
     Verdict,
+    on_target,
 )
 
 _KEY_ORIGINS = {
@@ -26,7 +30,15 @@ _KEY_ORIGINS = {
     KeyOrigin.UNIQUE: "detected: unique",
     KeyOrigin.SERIAL: "detected: a serial, as no natural key is unique",
 }
-_HEADLINE_TABLES = 3
+_LEFT_OUT = {
+    LeftOut.DELETED_ON_SOURCE: "soft-deleted on the source (deleted_when)",
+    LeftOut.DELETED_ON_TARGET: "soft-deleted on the target (deleted_when)",
+    LeftOut.ALLOWED_MISSING: "that a side may lack (allow_missing)",
+    LeftOut.TOO_FRESH: "too fresh to have synced (until)",
+    LeftOut.OTHER_ORIGIN: "from another origin (until)",
+    LeftOut.STILL_CHANGING: "that kept changing on both sides (settle)",
+}
+_HEADLINE_GROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -40,7 +52,14 @@ class Report:
         """The table's sample, gravest first."""
         found = self.samples.get(table.rows.pair, [])
         return sorted(
-            found, key=lambda one: (not one.status.is_real, one.in_grace, -one.severity.rank, -one.status.rank)
+            found,
+            key=lambda one: (
+                not one.status.is_real,
+                one.in_grace,
+                bool(one.accepted),
+                -one.severity.rank,
+                -one.status.rank,
+            ),
         )
 
     def headline(self) -> str:
@@ -52,14 +71,22 @@ class Report:
         if verdict is Verdict.PASS:
             agree = "The table agrees" if len(result.tables) == 1 else f"All {len(result.tables):,} tables agree"
             forgiven = result.total(Status.SAME_AFTER_NORMALIZATION)
-            return f"{agree}{f', {forgiven:,} row(s) only after normalization' if forgiven else ''}."
+            left_out = sum(sum(table.rows.left_out.values()) for table in result.tables)
+            unassigned = sum(result.unassigned.values())
+            return (
+                f"{agree}{f', {forgiven:,} row(s) only after normalization' if forgiven else ''}."
+                + (f" The config leaves out {left_out:,} row(s)." if left_out else "")
+                + (f" {unassigned:,} source row(s) are in no target's slice." if unassigned else "")
+            )
         grounds = [reason.text for reason in result.reasons if reason.verdict is verdict]
+        if len(grounds) > _HEADLINE_GROUNDS:
+            grounds[_HEADLINE_GROUNDS:] = [f"Likewise {len(grounds) - _HEADLINE_GROUNDS:,} more"]
         tables = [table for table in result.tables if table.verdict is verdict]
-        for table in tables[:_HEADLINE_TABLES]:
+        for table in tables[:_HEADLINE_GROUNDS]:
             texts = (reason.text for reason in table.reasons if reason.verdict is verdict)
-            grounds.append(f"{table.rows.pair.source_table}: {'; '.join(texts)}")
-        if len(tables) > _HEADLINE_TABLES:
-            grounds.append(f"Likewise {len(tables) - _HEADLINE_TABLES:,} more table(s)")
+            grounds.append(f"{on_target(table.rows.pair.source_table, table.rows.pair.target)}: {'; '.join(texts)}")
+        if len(tables) > _HEADLINE_GROUNDS:
+            grounds.append(f"Likewise {len(tables) - _HEADLINE_GROUNDS:,} more table(s)")
         return " ".join(text if text.endswith((".", "?")) else f"{text}." for text in grounds)
 
 
@@ -69,17 +96,37 @@ def describe_key(method: Method) -> str:
     return f"{', '.join(method.key)} ({_KEY_ORIGINS[method.key_origin]})"
 
 
-def describe_history(finding: Finding) -> str:
-    """The side that changed, if that is known, and the age of a finding that is not new."""
+def describe_history(finding: Finding, target: str) -> str:
+    """The side that changed, if that is known, the age of a finding that is not new, and whether it is accepted."""
     parts = []
     if finding.changed_on is ChangedOn.BOTH:
         parts.append("deleted on one side, edited on the other" if finding.change else "changed on both sides")
     elif finding.changed_on in (ChangedOn.SOURCE, ChangedOn.TARGET):
         parts.append(f"{finding.change or 'changed'} on the {finding.changed_on}")
     if finding.first_seen and not finding.is_new:
-        overdue = finding.status in MISSING and not finding.in_grace
+        overdue = finding.status in MISSING and not (finding.in_grace or finding.accepted)
         parts.append(f"{'overdue, ' if overdue else ''}first seen {finding.first_seen:%Y-%m-%d %H:%M} UTC")
+    if finding.odd_one_out:
+        parts.append(f"odd one out: {'the source' if finding.odd_one_out is Side.SOURCE else target}")
+    if finding.accepted:
+        parts.append(f"accepted: {finding.accepted}")
+    elif finding.acceptance_lapsed:
+        parts.append("was accepted, but its values have changed")
     return "; ".join(parts)
+
+
+def describe_left_out(left_out: Mapping[LeftOut, int]) -> str:
+    return ", ".join(f"{left_out[reason]:,} {text}" for reason, text in _LEFT_OUT.items() if reason in left_out)
+
+
+def describe_coverage(result: AuditResult) -> list[str]:
+    """What was not looked at, beyond any one table."""
+    unassigned = (
+        f"{rows:,} row(s) of the source's {table} are in no target's slice, so nothing audits them."
+        for table, rows in result.unassigned.items()
+        if rows
+    )
+    return [*unassigned, *result.notes]
 
 
 def describe_scan(rows: RowOutcome) -> str | None:
@@ -91,7 +138,8 @@ def describe_scan(rows: RowOutcome) -> str | None:
 
 def describe_drift(drift: Drift, with_table: bool = False) -> str:
     subject = " ".join(filter(None, [drift.table if with_table else None, drift.column]))
-    return f"{drift.kind.replace('_', ' ')}{f' {subject}' if subject else ''}: {drift.detail}"
+    subject = on_target(f"{drift.kind.replace('_', ' ')} {subject}".strip(), drift.target if with_table else None)
+    return f"{subject}: {drift.detail}{f' (accepted: {drift.accepted})' if drift.accepted else ''}"
 
 
 def visible(text: str) -> str:

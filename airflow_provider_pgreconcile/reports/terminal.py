@@ -5,7 +5,16 @@ from collections.abc import Iterator
 
 from ..engine.findings import MASK, Cell, Finding
 from ..engine.model import MISMATCHES, MISSING, Drift, RowOutcome, Status, TableResult, Verdict
-from .report import Report, describe_drift, describe_history, describe_key, describe_scan, visible
+from .report import (
+    Report,
+    describe_coverage,
+    describe_drift,
+    describe_history,
+    describe_key,
+    describe_left_out,
+    describe_scan,
+    visible,
+)
 
 _SHOWN_FINDINGS = 20  # for each status
 
@@ -27,12 +36,23 @@ def _lines(report: Report, with_values: bool) -> Iterator[str]:
             yield f"  History: {', '.join(f'{count:,} {name}' for name, count in table.history.items())}".replace(
                 "_", " "
             )
+        if table.rows.left_out:
+            yield f"  Left out: {describe_left_out(table.rows.left_out)}"
+        if table.rows.settled:
+            yield f"  Settled: {table.rows.settled:,} key(s) differed at first, and then agreed"
         if table.rows.method:
             yield summary_line(table.rows)
         yield ""
     if result.drift:
         yield from (_drift_line(drift, with_table=True) for drift in result.drift)
         yield ""
+    excused = set(result.offline) - set(result.unreachable)
+    yield from (f"[OFFLINE] {reason.text}" for reason in result.reasons if reason.target in excused)
+    yield from (f"Note: {note}" for note in describe_coverage(result))
+    if len(result.targets) > 1:
+        verdicts = Counter(map(result.verdict_of, result.targets))
+        tally = ", ".join(f"{verdicts[verdict]:,} {verdict}" for verdict in Verdict if verdicts[verdict])
+        yield f"Targets: {len(result.targets):,}, of which {len(result.offline):,} offline. {tally}"
     if result.verdict is Verdict.ERROR:  # each cause has been given already, or goes to standard error
         unchecked = sum(table.verdict is Verdict.ERROR for table in result.tables)
         which = f"{unchecked} of {len(result.tables)} table(s)" if unchecked else "The audit"
@@ -52,7 +72,7 @@ def _details(table: TableResult, findings: list[Finding]) -> Iterator[str]:
     for finding in findings:
         if shown[finding.status] < _SHOWN_FINDINGS:
             shown[finding.status] += 1
-            yield from _finding_lines(finding)
+            yield from _finding_lines(finding, table.rows.pair.target)
     unshown = sum(tally.count for tally in table.rows.tallies) - shown.total()
     if findings and unshown:
         yield f"... and {unshown:,} more. The run's Parquet files hold them all."
@@ -71,14 +91,14 @@ def _drift_line(drift: Drift, with_table: bool = False) -> str:
     return f"[SCHEMA] {'(breaking) ' if drift.breaking else ''}{describe_drift(drift, with_table)}"
 
 
-def _finding_lines(finding: Finding) -> Iterator[str]:
+def _finding_lines(finding: Finding, target: str) -> Iterator[str]:
     key = ", ".join(value if value and value == value.strip() else _quoted(value) for value in finding.key)
-    history = describe_history(finding)
+    history = describe_history(finding, target)
     if side := finding.status.absent_from:
         yield f"[MISSING] {key} — exists in {side.other} only{f' ({history})' if history else ''}"
     elif finding.status is Status.DUPLICATE_KEY:
-        source, target = finding.rows
-        yield f"[MISMATCH] {key} — duplicate key: {source} row(s) in source, {target} in target"
+        rows = f"{finding.rows.source} row(s) in source, {finding.rows.target} in target"
+        yield f"[MISMATCH] {key} — duplicate key: {rows}{f' ({history})' if history else ''}"
     elif finding.status is Status.VALUE_MISMATCH:
         yield f"[MISMATCH] {key} ({finding.severity}{f'; {history}' if history else ''})"
     else:

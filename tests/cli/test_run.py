@@ -36,7 +36,7 @@ def test_a_tlf_pgreconcile_config_runs_unchanged(pgreconcile, inspections, inspe
     ]
     summary = json.loads(Path("s.json").read_bytes())
     assert (summary["format_version"], summary["name"], summary["verdict"]) == (1, "audit", "fail")
-    assert summary["targets"] == [{"name": "target", "status": "online"}]
+    assert [(target["name"], target["status"]) for target in summary["targets"]] == [("target", "online")]
     [table] = summary["tables"]
     assert (table["source_table"], table["target_table"]) == ("public.inspections", "public.inspection_reports")
     assert table["counts"] == {
@@ -140,3 +140,19 @@ def test_ctrl_c_cancels_the_queries_on_both_servers(dbs):
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=60)[1] == "Error: Interrupted.\n"
     assert sleeping() == [0, 0]
+
+
+def test_targets_are_chosen_by_name_and_rechecked(pgreconcile, make_fleet):
+    fleet = make_fleet(3).load("CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1)")
+    fleet["d1"].sql("UPDATE t SET v = 2")
+    fleet.unplug("d3")
+    config = fleet.config_file(offline_grace="1d")
+    assert pgreconcile("validate", "--config", config, "--connect").code == 0
+    assert pgreconcile("run", "--config", config, "--target", "d2").code == 0
+    assert "Did you mean 'd2'" in pgreconcile("run", "--config", config, "--target", "dd2").err
+    whole = pgreconcile("run", "--config", config)
+    assert whole.code == 1
+    assert "Targets: 3, of which 1 offline. 1 pass, 1 warn, 1 fail" in whole.out
+    fleet["d1"].sql("UPDATE t SET v = 1")
+    fleet.urls.clear()
+    assert "All 1 flagged key(s) now agree" in pgreconcile("recheck", "--config", fleet.config_file()).out

@@ -1,6 +1,6 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime, timedelta, timezone
+from datetime import timedelta
 from pathlib import Path
 
 import psycopg
@@ -8,14 +8,10 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 from dev.cluster import free_port
+from tests.harness import night
 
-FIRST_NIGHT = datetime(2027, 3, 1, 2, tzinfo=timezone.utc)
 TABLE = """CREATE TABLE t (id int PRIMARY KEY, grade text, ward int);
            INSERT INTO t SELECT n, 'minor', n % 2 FROM generate_series(1, 20) n"""
-
-
-def night(number):
-    return FIRST_NIGHT + timedelta(days=number - 1)
 
 
 def ledger(audited):
@@ -252,4 +248,14 @@ def test_pruning_deletes_only_our_own_runs(late):
         path.touch()
     late.audit(at=night(9), keep_runs=2)
     assert all(path.exists() for path in strangers)
-    assert [path.parent.name[:8] for path in sorted(folder.glob("*/summary.json"))] == ["20270302", "20270309"]
+    assert [path.parent.name[:8] for path in sorted(folder.glob("*/summary.json"))] == [
+        f"{night(number):%Y%m%d}" for number in (2, 9)
+    ]
+
+
+def test_ages_outlast_any_number_of_filters_that_change_every_night(dbs):
+    dbs.load("CREATE TABLE t (id int PRIMARY KEY)", source="INSERT INTO t SELECT generate_series(1, 22)")
+    for number in (0, 4):
+        entries = [{"source_table": "t", "where": f"id = {key} AND {number} >= 0"} for key in range(1, 23)]
+        audited = dbs.audit(*entries, at=night(number))
+    assert audited.result.history["overdue"] == 22

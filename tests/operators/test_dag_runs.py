@@ -101,3 +101,18 @@ def test_a_config_dict_with_templated_arguments_stores_no_password(run_dag, dbs)
     run = run_dag("group", config=dbs.settings("a"), **arguments)
     assert run.summary["verdict"] == "fail"
     assert dbs.source.cluster.password not in run.metadata + run.log
+
+
+def test_a_fleet_given_as_connections(run_dag, make_fleet):
+    fleet = make_fleet(3).load(f"{TWO_TABLES}; CREATE TABLE c AS SELECT unnest(ARRAY['d1', 'd2']) AS device")
+    fleet.unplug("d3")
+    connections = {f"AIRFLOW_CONN_{name.upper()}": own["url"] for name, own in fleet.databases["targets"].items()}
+    tables = [{"source_table": "a"}, {"source_table": "c", "where": "device = :'target'"}]
+    audit = {"target_conn_id": None, "tables": tables, "offline_grace": "1d"}
+    run = run_dag("group", connections, target_conn_ids=["d1", "d2", "d3"], **audit)
+    assert (run.state, [one["verdict"] for one in run.summary["targets"]]) == ("success", ["pass", "pass", "warn"])
+    labels = {name.partition(" ")[2] for name in run.tasks if "table_diff" in name}
+    assert labels == {"public.a on 2 targets", "public.c on d1", "public.c on d2"}
+
+    run = run_dag("single", connections, target_conn_ids=["d1", "d9"], **audit)
+    assert (run.state, [one["verdict"] for one in run.summary["targets"]]) == ("failed", ["pass", "error"])

@@ -1,4 +1,19 @@
+from .accept import Accept
+from .databases import Database, Target
 from .load import ConfigSource, load_config
-from .model import ColumnSettings, Config, Database, FullConfig, Policy, TableEntry
+from .model import Config, FullConfig
+from .tables import ColumnSettings, Policy, TableEntry, Until
 
-__all__ = ["ColumnSettings", "Config", "ConfigSource", "Database", "FullConfig", "Policy", "TableEntry", "load_config"]
+__all__ = [
+    "Accept",
+    "ColumnSettings",
+    "Config",
+    "ConfigSource",
+    "Database",
+    "FullConfig",
+    "Policy",
+    "TableEntry",
+    "Target",
+    "Until",
+    "load_config",
+]

@@ -6,26 +6,20 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from ..errors import ConfigError, did_you_mean
+from ..errors import ConfigError, did_you_mean, some_of
 from ..sqltext import var_names
 from .document import Document, Location, Problem, read_document
-from .model import LIBPQ_KEYWORDS, ColumnSettings, Databases, FullConfig, Section, TableEntry
+from .model import TARGET_VAR, FullConfig
+from .section import Section
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
-# Keys that later releases will have. Ignoring one would leave something unchecked.
-_NOT_BUILT: dict[type[Section], set[str]] = {
-    FullConfig: {"accept", "aggregates", "settle"},
-    Databases: {"targets"},
-    TableEntry: {"allow_missing", "deleted_when", "min_rows", "settle", "until"}
-    | {"computed", "source_computed", "target_computed"},
-}
-_NOT_BUILT_MESSAGE = "is not supported by this version. Remove it."
+_TARGET_KEYS = {"target", "targets"}
 _ENVIRONMENT_VARIABLE = re.compile(r"\$(\$)?\{(\w+)\}")
 _EXPECTED = {
     "dict_type": "must hold keys and values.",
@@ -38,8 +32,16 @@ _EXPECTED = {
 }
 
 
-def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None, **defaults: str) -> FullConfig:
-    """`overrides` win over the source's settings, and `defaults` yield to them. A file's stem is its default name."""
+def load_config(
+    source: ConfigSource,
+    overrides: Mapping[str, Any] | None = None,
+    forced_vars: Mapping[str, str] | None = None,
+    **defaults: str,
+) -> FullConfig:
+    """`overrides` win over the source's settings, and `defaults` yield to them. A file's stem is its default name.
+
+    `forced_vars` win over each target's vars as well.
+    """
     if isinstance(source, Mapping):
         document = Document("config", dict(source))
     else:
@@ -48,18 +50,22 @@ def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None
     settings: dict[str, Any] = defaults | document.settings
     for key, value in (overrides or {}).items():
         merges = key in ("vars", "databases") and isinstance(settings.get(key), Mapping)
-        settings[key] = {**settings[key], **value} if merges else value
+        replaced = _TARGET_KEYS if key == "databases" and _TARGET_KEYS & set(value) else ()
+        kept = {name: item for name, item in settings[key].items() if name not in replaced} if merges else {}
+        settings[key] = kept | dict(value) if merges else value
     settings = _expand_environment(settings, (), document.problems)
     settings["name"] = settings.get("name") or defaults.get("name") or "audit"
+
+    for section in (settings, *_targets(settings).values()) if forced_vars else ():
+        if isinstance(own := section.get("vars") or {}, dict):
+            section["vars"] = {**own, **(forced_vars or {})}
 
     problems = document.problems + list(_unset_vars(settings))
     try:
         config = FullConfig.model_validate(settings)
     except ValidationError as error:
         explained = {location for location, _ in problems}
-        problems += [
-            problem for problem in (_describe(one, settings) for one in error.errors()) if problem[0] not in explained
-        ]
+        problems += [problem for problem in (_describe(one) for one in error.errors()) if problem[0] not in explained]
     if problems:
         problems.sort(key=lambda problem: document.line_of(problem[0]))
         raise ConfigError("\n".join(_format(document, *problem) for problem in problems), settings)
@@ -89,31 +95,45 @@ def _expand_environment(value: Any, location: Location, problems: list[Problem])
     return value
 
 
+def _targets(settings: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """From the raw settings, in which anything may be of the wrong shape."""
+    databases = settings.get("databases")
+    targets = isinstance(databases, dict) and (databases.get("targets") or {"target": databases.get("target")})
+    return {name: own for name, own in targets.items() if isinstance(own, dict)} if isinstance(targets, dict) else {}
+
+
+def _texts(value: Any, location: Location) -> Iterator[tuple[Location, str]]:
+    if isinstance(value, str):
+        yield location, value
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        yield from _texts(item, (*location, key))
+
+
 def _unset_vars(settings: dict[str, Any]) -> Iterator[Problem]:
     """Works on the raw settings, so that these problems are listed together with all others."""
-    known, tables = settings.get("vars") or {}, settings.get("tables")
-    if not (isinstance(known, dict) and isinstance(tables, list)):
+    shared = settings.get("vars") or {}
+    own = {name: target.get("vars") or {} for name, target in _targets(settings).items()} or {"target": {}}
+    if not all(isinstance(known, dict) for known in (shared, *own.values())):
         return
-    for position, entry in enumerate(tables):
-        for key in ("where", "source_where", "target_where") if isinstance(entry, dict) else ():
-            for name in var_names(str(entry.get(key))):
-                if name not in known:
-                    hint = did_you_mean(name, map(str, known), "Set it under vars, or with --var.")
-                    yield ("tables", position, key), f"uses the var '{name}', which is not set.{hint}"
+    for location, text in _texts({key: settings.get(key) for key in ("tables",)}, ()):
+        for name in (name for name in dict.fromkeys(var_names(text)) if name not in (TARGET_VAR, *shared)):
+            lacking = [target for target, known in own.items() if name not in known]
+            if len(lacking) == len(own):
+                known = {str(key) for known in (shared, *own.values()) for key in known}
+                hint = did_you_mean(name, known, "Set it under vars, or with --var.")
+                yield location, f"uses the var '{name}', which is not set.{hint}"
+            elif lacking:
+                yield location, f"uses the var '{name}', which is not set for {some_of(lacking)}. Add it to their vars."
 
 
-def _describe(error: ErrorDetails, settings: dict[str, Any]) -> Problem:
+def _describe(error: ErrorDetails) -> Problem:
     location, kind, context = error["loc"], error["type"], error.get("ctx", {})
-    if location[-1:] == ("[key]",) and location[0] == "databases":
-        key = str(location[-2])
-        if settings["databases"][location[1]].get(key) is None and ":" not in key:  # it may be the rest of a password
-            return location[:2], "has a key without a value. Put quotes around a value that holds a comma."
-        unbuilt = key in ("vars", "offline_grace")
-        return location[:-1], _NOT_BUILT_MESSAGE if unbuilt else _unknown(key, ["url", "conn_id", *LIBPQ_KEYWORDS])
     if kind == "extra_forbidden":
-        section, key = _section_of(location), str(location[-1])
-        unbuilt = key in _NOT_BUILT.get(section, ())
-        return location, _NOT_BUILT_MESSAGE if unbuilt else _unknown(key, list(section.model_fields))
+        key = str(location[-1])
+        if location[0] == "databases" and len(location) > 2 and error["input"] is None and ":" not in key:
+            # It may be the rest of a password.
+            return location[:-1], "has a key without a value. Put quotes around a value that holds a comma."
+        return location, _unknown(key, list(_section_at(location[:-1]).model_fields))
     if kind == "value_error":
         return location, str(context["error"])
     if error["input"] is None:
@@ -124,9 +144,13 @@ def _describe(error: ErrorDetails, settings: dict[str, Any]) -> Problem:
     return location, _EXPECTED.get(kind) or error["msg"].replace("Input should", "must") + "."
 
 
-def _section_of(location: Location) -> type[Section]:
-    by_depth: dict[int, type[Section]] = {1: FullConfig, 2: Databases, 3: TableEntry, 5: ColumnSettings}
-    return by_depth[len(location)]
+def _section_at(location: Location) -> type[Section]:
+    kind: Any = FullConfig
+    for part in location:
+        kind = get_args(kind)[-1] if get_origin(kind) in (list, dict) else kind.model_fields[part].annotation
+        while get_args(kind) and get_origin(kind) not in (list, dict):  # optional, or annotated
+            kind = get_args(kind)[0]
+    return kind  # type: ignore[no-any-return]
 
 
 def _unknown(key: str, known: list[str]) -> str:

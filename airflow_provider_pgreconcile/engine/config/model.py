@@ -1,154 +1,20 @@
-"""The config's keys. Validation, did-you-mean and the published JSON Schema all come from these classes."""
+"""The config as a whole."""
 
 from __future__ import annotations
 
 from datetime import timedelta
-from decimal import Decimal
-from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
 from ..errors import ConfigError
-from ..model import Severity, Side, Unit
-from ..names import TableReference
-from ..normalizers.dates import DateOrder
-from .values import Condition, Duration, Flag, Names, Normalizers, Reference, References, SynonymCategory, Text, Word
+from ..model import Failure, Unit
+from .accept import Accept
+from .databases import Databases, Target
+from .tables import Policy, TableEntry
+from .values import Duration, Text
 
-# Listed here because asking libpq means importing psycopg, which `validate` cannot afford. A test keeps it complete.
-LIBPQ_KEYWORDS = """
-    application_name channel_binding client_encoding connect_timeout dbname fallback_application_name gssdelegation
-    gssencmode gsslib host hostaddr keepalives keepalives_count keepalives_idle keepalives_interval krbsrvname
-    load_balance_hosts max_protocol_version min_protocol_version oauth_client_id oauth_client_secret oauth_issuer
-    oauth_scope options passfile password port replication require_auth requirepeer scram_client_key scram_server_key
-    service ssl_max_protocol_version ssl_min_protocol_version sslcert sslcertmode sslcompression sslcrl sslcrldir sslkey
-    sslkeylogfile sslmode sslnegotiation sslpassword sslrootcert sslsni target_session_attrs tcp_user_timeout user
-""".split()  # noqa: SIM905
-
-Database = dict[Literal[("url", "conn_id", *LIBPQ_KEYWORDS)], Text | None]  # type: ignore[valid-type]
-Tolerance = Annotated[Decimal, Field(ge=0)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, hide_input_in_errors=True, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _omit_unset(cls, settings: object) -> object:
-        """A key without a value is as if omitted, unless that would widen or guess what is compared."""
-        if not isinstance(settings, dict):
-            return settings
-        optional = cls.model_fields.keys() - {"key_columns", "columns", "mask"}
-        return {key: value for key, value in settings.items() if value is not None or key not in optional}
-
-
-class Databases(Section):
-    source: Database = Field(repr=False, description="Any libpq keywords, or url, or (in Airflow) conn_id.")
-    target: Database = Field(repr=False, description="Any libpq keywords, or url, or (in Airflow) conn_id.")
-
-    @field_validator("source", "target")
-    @classmethod
-    def _check_database(cls, database: dict[str, str | None]) -> dict[str, str | None]:
-        given = {key: value if "password" in key else value.strip() for key, value in database.items() if value}
-        if not given:
-            raise ValueError("is empty. Give host and dbname, or url, or (in Airflow) conn_id.")
-        if "conn_id" in given and len(given) > 1:
-            raise ValueError("has other keys beside conn_id. Put them in the Airflow connection.")
-        if any("://" in value or "password=" in value for key, value in given.items() if key in ("host", "dbname")):
-            raise ValueError("has a connection string as its host or dbname. Put it under url.")
-        if not given.get("port", "0").replace(",", "").isdecimal():
-            raise ValueError("has a port that is not a number.")
-        return dict(given)
-
-
-class ColumnSettings(Section):
-    normalizer: Normalizers = Field([], description="One normalizer, or several to apply in order.")
-    date_order: Annotated[DateOrder, Word] | None = Field(None, description="How normalize_date reads 05/01/2024.")
-    synonyms: SynonymCategory | None = Field(None, description="A value category of tlf-core, such as sex.")
-    tolerance: Tolerance | None = Field(None, description="The largest gap that agrees; seconds for times.")
-    relative_tolerance: Tolerance | None = Field(None, description="Likewise, as a share of the larger number.")
-    severity: Annotated[Severity, Word] | None = Field(None, description="Default: the table's severity.")
-    mask: Flag = Field(False, description="Compare the column, but never show it.")
-
-    @model_validator(mode="after")
-    def _check_date_order(self) -> ColumnSettings:
-        if self.date_order and "normalize_date" not in self.normalizer:
-            raise ValueError("has date_order, which needs normalizer: normalize_date.")
-        return self
-
-    @property
-    def normalizes(self) -> bool:
-        return bool(self.normalizer or self.synonyms)
-
-    @property
-    def tolerates(self) -> bool:
-        return self.tolerance is not None or self.relative_tolerance is not None
-
-
-class Policy(Section):
-    """Keys that are set for the whole audit and that a table may override."""
-
-    fail_on: Annotated[Literal["low", "medium", "high", "critical", "never"], Word] = Field(
-        "low", description="The lowest severity that fails the audit."
-    )
-    max_missing: float = Field(
-        0.25, ge=0, le=1, description="A side that lacks more than this share of the keys, and over 100, gets no grace."
-    )
-    missing_grace: Duration = Field(timedelta(hours=72), description="How long a row may stay on one side.")
-    mismatch_grace: Duration = Field(timedelta(0), description="How long an edit on one side may wait to sync.")
-    strict: Flag = Field(False, description="Whatever would warn fails.")
-    fingerprint: Annotated[Literal["fast", "sha256"], Word] = Field(
-        "fast", description="sha256 is slower, and holds against deliberate tampering."
-    )
-
-
-class TableEntry(Policy):
-    source_table: Reference = Field(description="name, schema.name, or a pattern such as public.*")
-    target_table: Reference | None = Field(None, description="Default: the same name. For a pattern: schema.*")
-    exclude_tables: References = Field([], description="Names or patterns that a pattern leaves out.")
-    key_columns: Names | None = Field(None, description="The columns that identify a row. Omitted: detected.")
-    columns: Names | None = Field(None, description="The columns to compare, beside the key. Omitted: all.")
-    exclude_columns: Names = Field([], description="Columns to leave out.")
-    column_mapping: dict[str, Text] = Field({}, description="Source name: target name.")
-    where: Condition | None = Field(None, description="A SQL condition for both sides. :'name' is a var, quoted.")
-    source_where: Condition | None = Field(None, description="A further condition for the source.")
-    target_where: Condition | None = Field(None, description="A further condition for the target.")
-    incremental: Flag = Field(False, description="Compare the contents of only those rows written since the last run.")
-    severity: Annotated[Severity, Word] = Field(Severity.MEDIUM, description="For missing rows, and columns' default.")
-    column_settings: dict[str, ColumnSettings] = Field({}, description="Settings by source column.")
-
-    @field_validator("key_columns", "columns")
-    @classmethod
-    def _refuse_empty(cls, names: list[str] | None) -> list[str]:
-        if not names:
-            raise ValueError("is empty. Name at least one column, or remove the key.")
-        return names
-
-    @model_validator(mode="after")
-    def _check_pattern(self) -> TableEntry:
-        source, target = self.reference(Side.SOURCE), self.reference(Side.TARGET)
-        if not source.is_pattern and (target.is_pattern or self.exclude_tables):
-            raise ValueError("has exclude_tables or a pattern as target_table, so source_table must be a pattern.")
-        one_schema = target.schema and not target.schema.is_pattern
-        if (
-            source.is_pattern
-            and target != source
-            and not (one_schema and target.table.text in ("*", source.table.text))
-        ):
-            raise ValueError("has a pattern as source_table, so target_table can only name a schema, as in archive.*")
-        return self
-
-    @property
-    def is_pattern(self) -> bool:
-        return self.reference(Side.SOURCE).is_pattern
-
-    def table(self, side: Side) -> str:
-        return self.target_table if side is Side.TARGET and self.target_table else self.source_table
-
-    def reference(self, side: Side) -> TableReference:
-        return TableReference.parse(self.table(side))
-
-    def conditions(self, side: Side) -> list[str]:
-        return [text for text in (self.where, getattr(self, f"{side}_where")) if text]
+TARGET_VAR = "target"  # holds the target's name, unless the config sets it
+_CONNECTIONS_FOR_A_FLEET = 8
 
 
 class Config(Policy):
@@ -158,11 +24,25 @@ class Config(Policy):
     output_dir: Text = Field("pgreconcile-runs", min_length=1, description="A path or an object store's URL.")
     keep_runs: int = Field(90, ge=1, description="Older runs are deleted. Findings keep their age.")
     vars: dict[str, Text] = Field({}, description="Values for :'name' in filters.")
-    max_connections: int = Field(2, ge=1, le=64, description="For each database, and so the tables compared at once.")
+    max_connections: int = Field(2, ge=1, le=64, description="For each database. For a fleet the default is 8.")
     max_parallel_workers: int | None = Field(None, ge=0, le=1024, description="For each query. Default: the server's.")
     statement_timeout: Duration | None = Field(None, description="For each query. Default: the server's.")
     lock_timeout: Duration = Field(timedelta(seconds=30), description="How long to wait for a locked table.")
+    offline_grace: Duration | None = Field(None, description="For the targets that do not set their own.")
     tables: list[TableEntry] = Field(min_length=1)
+    accept: list[Accept] = Field([], description="Known findings: still shown, but they do not fail.")
+
+    _targets: dict[str, Target] = PrivateAttr({})
+    _is_fleet: bool = PrivateAttr(False)
+
+    @property
+    def targets(self) -> dict[str, Target]:
+        """Each with the vars and the grace that hold for it."""
+        return self._targets
+
+    @property
+    def is_fleet(self) -> bool:
+        return self._is_fleet
 
     @model_validator(mode="after")
     def _pass_policy_to_tables(self) -> Config:
@@ -171,19 +51,43 @@ class Config(Policy):
                 setattr(entry, key, getattr(self, key))
         return self
 
+    def offline_grace_of(self, target: str) -> timedelta | None:
+        return self.targets[target].offline_grace if target in self.targets else None
+
+    def excuses(self, failure: Failure | None) -> bool:
+        """Whether it means no more than that a target with an `offline_grace` is offline."""
+        return bool(failure and failure.offline and self.offline_grace_of(failure.offline) is not None)
+
     def entry_for(self, unit: Unit) -> TableEntry:
         """Each task of a run reads the config for itself, so it may have been edited since the plan."""
-        if [entry.source_table for entry in self.tables[unit.entry : unit.entry + 1]] != [unit.entry_name]:
+        named = [entry.source_table for entry in self.tables[unit.entry : unit.entry + 1]]
+        if named != [unit.entry_name] or unit.targets.keys() - self.targets.keys():
             raise ConfigError("The config's tables have changed since this run was planned. Run the whole audit again.")
         return self.tables[unit.entry]
 
 
 class FullConfig(Config):
-    """An audit of two Postgres databases."""
+    """An audit of Postgres databases: one source, and one target or many."""
 
     model_config = ConfigDict(title="pgreconcile config")
 
     databases: Databases
 
+    @model_validator(mode="after")
+    def _describe_targets(self) -> FullConfig:
+        self._is_fleet = bool(self.databases.targets)
+        if self._is_fleet and "max_connections" not in self.model_fields_set:
+            self.max_connections = _CONNECTIONS_FOR_A_FLEET
+        self._targets = {
+            name: Target.model_construct(
+                vars={TARGET_VAR: name} | self.vars | own.vars,
+                offline_grace=self.offline_grace if own.offline_grace is None else own.offline_grace,
+            )
+            for name, own in self.databases.named_targets.items()
+        }
+        return self
+
     def without_databases(self) -> Config:
-        return Config.model_construct(**{key: getattr(self, key) for key in Config.model_fields})
+        config = Config.model_construct(**{key: getattr(self, key) for key in Config.model_fields})
+        config._targets, config._is_fleet = self._targets, self._is_fleet
+        return config

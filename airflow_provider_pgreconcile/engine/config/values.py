@@ -1,10 +1,11 @@
 """The kinds of value that a config holds, and how each is read from what users type."""
 
 import re
-from datetime import timedelta
+from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, WithJsonSchema
 
 from .. import normalizers, sqltext
 from ..errors import did_you_mean
@@ -22,6 +23,36 @@ def _duration(value: object) -> timedelta:
     if text != "0" and not re.fullmatch(f"(?:{_DURATION_PART})+", text):
         raise ValueError(f"'{value}' is not a duration. Write it like 5s, 30m, 72h or 7d, or 0.")
     return timedelta(seconds=sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text)))
+
+
+def read_moment(value: object) -> datetime:
+    """A time without a zone is in UTC."""
+    text = str(value).strip()
+    # Postgres prints a zone without its minutes. A bare number would be read as seconds since 1970.
+    text = re.sub(r"(:\d\d(?:\.\d+)?) ?([+-]\d\d)$", r"\1\2:00", text) if re.match(r"\d{4}-", text) else ""
+    try:
+        moment = TypeAdapter(datetime).validate_python(text)
+    except ValueError:
+        raise ValueError(f"'{value}' is not a time. Write it like 2027-03-01 or 2027-03-01T18:00+05:45.") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
+
+
+def _day(value: object) -> date:
+    try:
+        return read_moment(value).date()
+    except ValueError:
+        raise ValueError(f"'{value}' is not a date. Write it like 2027-06-30.") from None
+
+
+def _key(value: object) -> list[str]:
+    """As the reports print it."""
+    parts = value if isinstance(value, list) else [value]
+    if not parts or any(isinstance(part, dict | list) for part in parts):
+        raise ValueError("must list the key's values in the order of its columns, as in [Sita, 7].")
+    return [
+        "NULL" if part in (None, "null") else str(part).lower() if isinstance(part, bool) else str(part)
+        for part in parts
+    ]
 
 
 def _as_list(value: object) -> object:
@@ -57,6 +88,10 @@ Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, 
 Text = Annotated[str, WithJsonSchema(_TEXT)]
 Flag = Annotated[bool, Word]
 Duration = Annotated[timedelta, PlainValidator(_duration), WithJsonSchema({"type": ["string", "integer"]})]
+Moment = Annotated[datetime, PlainValidator(read_moment), WithJsonSchema({"type": "string"})]
+Day = Annotated[date, PlainValidator(_day), WithJsonSchema({"type": "string"})]
+Key = Annotated[list[str], PlainValidator(_key), _one_or_many({"type": [*_TEXT["type"], "null"]})]
+Tolerance = Annotated[Decimal, Field(ge=0)]
 Names = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_list), _one_or_many(_TEXT)]
 Reference = Annotated[str, AfterValidator(_table_reference)]
 References = Annotated[list[Reference], BeforeValidator(_as_list), _one_or_many(_TEXT)]

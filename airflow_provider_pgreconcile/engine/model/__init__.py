@@ -1,6 +1,7 @@
 """What the steps of an audit hand to each other. Records hold no row values, so they may travel through XCom."""
 
 from .baselines import Baseline, Scope, Snapshot
+from .memory import Memory, Pin
 from .results import AuditResult, Method, Reason, RowOutcome, SchemaOutcome, TableResult, Tally
 from .terms import (
     FORMAT_VERSION,
@@ -10,14 +11,29 @@ from .terms import (
     ChangedOn,
     KeyOrigin,
     Label,
+    LeftOut,
     Record,
     Severity,
     Side,
     Status,
     TableName,
     Verdict,
+    digest,
 )
-from .work import AnyOutcome, Drift, Failure, Outcome, Pair, Plan, Run, Shard, Unit
+from .work import (
+    AnyOutcome,
+    Drift,
+    Failure,
+    Outcome,
+    Pair,
+    Plan,
+    Run,
+    Shard,
+    Unassigned,
+    Unit,
+    database_label,
+    on_target,
+)
 
 __all__ = [
     "FORMAT_VERSION",
@@ -32,9 +48,12 @@ __all__ = [
     "Failure",
     "KeyOrigin",
     "Label",
+    "LeftOut",
+    "Memory",
     "Method",
     "Outcome",
     "Pair",
+    "Pin",
     "Plan",
     "Reason",
     "Record",
@@ -50,6 +69,10 @@ __all__ = [
     "TableName",
     "TableResult",
     "Tally",
+    "Unassigned",
     "Unit",
     "Verdict",
+    "database_label",
+    "digest",
+    "on_target",
 ]

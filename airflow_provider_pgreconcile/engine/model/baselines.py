@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime
 
-from .terms import (
-    Both,
-    Record,
-    Side,
-)
+from .terms import Both, Record, Side
 from .work import Pair
 
 
@@ -52,6 +48,6 @@ class Baseline(Record):
     rows: Both[int]
     keys: int
     emptied: list[Side]
-    open: int  # real findings
-    files: list[str]  # those that hold them
+    open: int  # real findings that have been reported
+    files: list[str]  # those that hold real findings, reported or left out
     routes: str  # a bitmap of where all findings lie

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
+from datetime import datetime
+
+from pydantic import Field
 
 from ..errors import AuditError
 from .baselines import Baseline
+from .memory import Memory, Pin
 from .terms import (
     FORMAT_VERSION,
     Both,
     ChangedOn,
     KeyOrigin,
+    LeftOut,
     Record,
     Severity,
     Side,
@@ -34,6 +39,10 @@ class Method(Record):
     normalizers: dict[str, str]
     filters: Both[str | None]
     gravest: Severity  # of the compared columns
+    computed: dict[str, Both[str | None]] = {}
+    deleted_when: Both[str | None] = Both(None, None)
+    allow_missing: list[Side] = []
+    until: str | None = None
 
 
 class Tally(Record):
@@ -44,6 +53,7 @@ class Tally(Record):
     is_new: bool
     changed_on: ChangedOn | None
     in_grace: bool  # by age alone
+    accepted: bool = False
     count: int
 
 
@@ -62,6 +72,15 @@ class RowOutcome(Outcome):
     incremental: bool = False
     full_scan_because: str | None = None  # why a table that is to be incremental was not
     history_loss: str | None = None
+    left_out: dict[LeftOut, int] = {}
+    settled: int = 0  # keys that differed at first, and count as the same
+    odd_one_out: dict[Side, int] = {}  # mismatches in which this side differs from most databases
+    accepts_used: list[int] = []  # positions in the config's `accept`
+    pins: dict[str, Pin] = {}
+
+    @property
+    def accepted(self) -> int:
+        return sum(tally.count for tally in self.tallies if tally.accepted)
 
     def count(self, *statuses: Status) -> int:
         found = sum(tally.count for tally in self.tallies if tally.status in statuses)
@@ -69,7 +88,6 @@ class RowOutcome(Outcome):
 
     def merge(self, other: RowOutcome) -> RowOutcome:
         """The outcome for the shards of both."""
-        mine, theirs = self.mismatches_by_column, other.mismatches_by_column
         return RowOutcome(
             pair=self.pair,
             failure=self.failure or other.failure,
@@ -82,13 +100,18 @@ class RowOutcome(Outcome):
                 side for side in Side if side in self.emptied + other.emptied and not self.rows[side] + other.rows[side]
             ],
             tallies=self.tallies + other.tallies,
-            mismatches_by_column={name: mine.get(name, 0) + theirs.get(name, 0) for name in mine | theirs},
+            mismatches_by_column=Counter(self.mismatches_by_column) + Counter(other.mismatches_by_column),
             findings_files=self.findings_files + other.findings_files,
             sample_files=self.sample_files + other.sample_files,
             baselines=self.baselines + other.baselines,
             incremental=self.incremental and other.incremental,
             full_scan_because=self.full_scan_because or other.full_scan_because,
             history_loss=self.history_loss or other.history_loss,
+            left_out=Counter(self.left_out) + Counter(other.left_out),
+            settled=self.settled + other.settled,
+            odd_one_out=Counter(self.odd_one_out) + Counter(other.odd_one_out),
+            accepts_used=self.accepts_used + other.accepts_used,
+            pins=other.pins | self.pins,
         )
 
 
@@ -97,6 +120,7 @@ class Reason(Record):
 
     verdict: Verdict
     text: str
+    target: str | None = None  # set where the ground concerns one target, but none of its tables
 
 
 class TableResult(Record):
@@ -131,7 +155,12 @@ class AuditResult(Record):
     format_version: int = FORMAT_VERSION
     run: Run
     targets: list[str] = []
-    unreachable: list[str] = []
+    unreachable: list[str] = []  # the databases whose connection is the cause of an error
+    offline: list[str] = []  # the targets that did not answer
+    last_seen: dict[str, datetime] = {}
+    unassigned: dict[str, int] = {}  # rows in no target's slice, by source table
+    notes: list[str] = []
+    memory: Memory = Field(default=Memory.model_construct(), exclude=True)  # what this run adds to it
     tables: list[TableResult] = []
     drift: list[Drift] = []  # what belongs to no compared table
     reasons: list[Reason] = []  # likewise
@@ -139,6 +168,10 @@ class AuditResult(Record):
     @property
     def verdict(self) -> Verdict:
         return worst([*self.reasons, *(reason for table in self.tables for reason in table.reasons)])
+
+    def verdict_of(self, target: str) -> Verdict:
+        own = [reason for table in self.tables if table.rows.pair.target == target for reason in table.reasons]
+        return worst([*own, *(reason for reason in self.reasons if reason.target in (None, target))])
 
     def total(self, *statuses: Status) -> int:
         return sum(table.rows.count(*statuses) for table in self.tables)

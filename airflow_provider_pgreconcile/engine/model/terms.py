@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum
@@ -78,6 +79,17 @@ class ChangedOn(Label):
     UNKNOWN = "unknown"
 
 
+class LeftOut(Label):
+    """Why rows were not judged."""
+
+    DELETED_ON_SOURCE = "deleted_on_source"
+    DELETED_ON_TARGET = "deleted_on_target"
+    ALLOWED_MISSING = "allowed_missing"
+    TOO_FRESH = "too_fresh"
+    OTHER_ORIGIN = "other_origin"
+    STILL_CHANGING = "still_changing"
+
+
 class KeyOrigin(Label):
     CONFIGURED = "configured"
     PRIMARY_KEY = "primary_key"
@@ -113,6 +125,10 @@ class TableName(NamedTuple):
 
     def __str__(self) -> str:
         return ".".join('"{}"'.format(part.replace('"', '""')) if set(part) & set('."*?') else part for part in self)
+
+
+def digest(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()
 
 
 class Record(BaseModel):

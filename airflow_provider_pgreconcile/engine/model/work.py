@@ -6,20 +6,25 @@ from datetime import datetime
 from typing import NamedTuple, TypeVar
 
 from ..errors import AuditError, ConnectionFailedError
-from .terms import (
-    Record,
-    TableName,
-)
+from .memory import Memory
+from .terms import Record, Side, TableName
 
 
 class Failure(Record):
     message: str
     unreachable: str | None = None  # the database at fault, if the fault is in the connection
+    refused: bool = False  # that database's server itself turned the connection down
 
     @staticmethod
     def of(error: AuditError) -> Failure:
-        unreachable = error.database if isinstance(error, ConnectionFailedError) else None
-        return Failure(message=str(error), unreachable=unreachable)
+        if isinstance(error, ConnectionFailedError):
+            return Failure(message=str(error), unreachable=error.database, refused=error.refused)
+        return Failure(message=str(error))
+
+    @property
+    def offline(self) -> str | None:
+        """The target that did not answer, if that is the fault."""
+        return None if self.refused or self.unreachable == Side.SOURCE else self.unreachable
 
 
 class Run(Record):
@@ -45,11 +50,21 @@ class Pair(Record):
     repeat: int = 0  # tells apart entries of the config that name the same two tables
 
     def __str__(self) -> str:
-        return self.source_table if self.source_table == self.target_table else self.arrow
+        return on_target(self.tables, self.target)
 
     @property
-    def arrow(self) -> str:
-        return f"{self.source_table} -> {self.target_table}"
+    def tables(self) -> str:
+        return self.source_table + ("" if self.source_table == self.target_table else f" -> {self.target_table}")
+
+
+def database_label(name: str) -> str:
+    """What follows "the" in a message."""
+    return name if name in tuple(Side) else f"target {name}"
+
+
+def on_target(subject: str, target: str | None) -> str:
+    """Names the target where there are several."""
+    return subject if target in (None, Side.TARGET) else f"{subject} on {target}"
 
 
 class Unit(Record):
@@ -59,7 +74,7 @@ class Unit(Record):
     entry: int  # position in the config's `tables`
     entry_name: str
     source_table: TableName
-    slice: dict[str, str]  # the vars that its filters use
+    slice: dict[str, str]  # the vars that its SQL for the source uses
     targets: dict[str, TableName]
     shard: Shard = Shard()
     repeat: int = 0
@@ -76,6 +91,7 @@ class Drift(Record):
     column: str | None = None
     breaking: bool = False
     detail: str
+    accepted: str | None = None  # the reason
 
 
 class Outcome(Record):
@@ -85,13 +101,29 @@ class Outcome(Record):
     shard: Shard = Shard()
     failure: Failure | None = None
 
+    @classmethod
+    def failed(cls: type[AnyOutcome], unit: Unit, failure: Failure) -> list[AnyOutcome]:
+        return [cls(pair=unit.pair(target), shard=unit.shard, failure=failure) for target in unit.targets]
+
 
 AnyOutcome = TypeVar("AnyOutcome", bound=Outcome)
 
 
+class Unassigned(Record):
+    """The rows of a source table that are in no target's slice."""
+
+    table: str
+    rows: int = 0
+    failure: Failure | None = None
+
+
 class Plan(Record):
     run: Run
+    is_partial: bool = False  # some of the config's tables or targets were not asked for
     targets: list[str] = []
+    target_failures: dict[str, Failure] = {}  # of those for which nothing could be planned
+    memory: Memory = Memory.model_construct()
+    unassigned: list[Unassigned] = []
     units: list[Unit] = []
     unresolved: list[Outcome] = []  # entries of the config that lead to no table
     drift: dict[int, list[Drift]] = {}  # what lies outside every unit, by the entry whose pattern covers it

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable
+import threading
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..errors import AuditError
 from ..model import TableName
 from ..sqltext import quote_text
-from .session import Rows, Session
+from .pool import Pool
+from .session import Rows
 from .tables import Column, Table, UniqueKey
 from .types import TYPES_QUERY, Type, build_type
 
@@ -113,38 +116,68 @@ def json_literal(value: object) -> str:
 def oids_of(names: Iterable[TableName]) -> str:
     """A subquery for the tables that exist. Unlike `to_regclass`, it needs no rights on their schemas."""
     return f"""
-        SELECT c.oid FROM json_array_elements({json_literal(list(names))}) wanted
+        SELECT c.oid FROM json_array_elements({json_literal(sorted(names))}) wanted
         JOIN pg_namespace n ON n.nspname = (wanted ->> 0)::name
         JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = (wanted ->> 1)::name"""
 
 
 class Catalog:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    """It asks each question once, however many targets' threads have it."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._asking = threading.RLock()
+        self._answers: dict[tuple[str, ...], list[Rows] | AuditError] = {}
         self.server: Server  # set by every read
         self.tables: dict[TableName, Table] = {}
 
     def read(self, *queries: str) -> list[Rows]:
         """Runs catalog queries, in which every name outside `pg_catalog` prints with its schema."""
-        self._session.begin(_SERVER_QUERY, enable_sort="on")
-        _, *results = self._session.query(_QUALIFY_NAMES, *queries)
-        self.server = Server(self._session.address, *self._session.opening_row)
-        return results
+        return self.ask(_QUALIFY_NAMES, *queries)[1:]
+
+    def ask(self, *queries: str) -> list[Rows]:
+        """Runs queries under the role's own `search_path`, as the user's SQL needs."""
+        with self._asking:
+            if queries not in self._answers:
+                try:
+                    with self._pool.session() as session:
+                        session.begin(_SERVER_QUERY, enable_sort="on")
+                        self._answers[queries] = session.query(*queries, "ROLLBACK")[:-1]
+                        self.server = Server(session.address, *session.opening_row)
+                except AuditError as error:
+                    self._answers[queries] = error
+        if isinstance(answer := self._answers[queries], AuditError):
+            raise answer
+        return answer
 
     def relations(self, named: Collection[str]) -> list[Relation]:
         # Any other name might not exist in the server's encoding, and would fail the query for all tables.
-        plain = [name for name in named if name.isascii()]
+        plain = [name for name in sorted(named) if name.isascii()]
         [rows] = self.read(_RELATIONS_QUERY.format(named=json_literal(plain), any_beyond_ascii=len(plain) < len(named)))
         return [Relation(TableName(schema, name), kind, matched) for schema, name, kind, matched in rows]
 
     def describe(self, names: Iterable[TableName]) -> None:
         """Adds to `tables` those of the names that exist."""
-        if wanted := set(names) - self.tables.keys():
-            oids = oids_of(wanted)
-            tables, types = self.read(_TABLES_QUERY.format(tables=oids), TYPES_QUERY.format(tables=oids))
-            by_oid = {row["oid"]: row for [row] in types}
-            built = {oid: build_type(oid, by_oid) for oid in by_oid}
-            self.tables |= {table.name: table for table in (_table(row, built) for row in tables)}
+        with self._asking:
+            if wanted := set(names) - self.tables.keys():
+                oids = oids_of(wanted)
+                used = f"SELECT atttypid FROM pg_attribute WHERE attrelid IN ({oids}) AND attnum > 0 AND atttypid > 0"
+                tables, types = self.read(_TABLES_QUERY.format(tables=oids), TYPES_QUERY.format(types=used))
+                built = _types(types)
+                self.tables = self.tables | {table.name: table for table in (_table(row, built) for row in tables)}
+
+    def types_of(self, expressions: Sequence[str], relation: str) -> list[tuple[Type, str]]:
+        """The type of each expression over that relation's rows, with its name. No row is read."""
+        probes = ", ".join(f"pg_typeof((SELECT {expression} FROM {relation} LIMIT 0))" for expression in expressions)
+        [found] = self.ask(f"SELECT t::oid::text, t::text FROM unnest(ARRAY[{probes}]) t")
+        [types] = self.read(TYPES_QUERY.format(types=f"VALUES {', '.join(f'({oid}::oid)' for oid, _ in found)}"))
+        built = _types(types)
+        return [(built[oid], name) for oid, name in found]
+
+
+def _types(rows: Rows) -> dict[str, Type]:
+    by_oid = {row["oid"]: row for [row] in rows}
+    return {oid: build_type(oid, by_oid) for oid in by_oid}
 
 
 def _table(row: tuple[Any, ...], types: dict[str, Type]) -> Table:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 import selectors
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import psycopg
 from psycopg.pq import ExecStatus, TransactionStatus
@@ -16,11 +15,10 @@ from psycopg.rows import tuple_row
 
 from ..config import Config
 from ..errors import AuditError, ConnectionFailedError
-from ..model import Both, Side
-from ..sqltext import quote_name
+from ..model import database_label
+from ..sqltext import quote_name, quote_text
 from .tables import Table
 
-T = TypeVar("T")
 Connect = Callable[[], psycopg.Connection[Any]]
 Rows = list[tuple[Any, ...]]
 
@@ -45,6 +43,13 @@ _SETTINGS = {
     "jit_optimize_above_cost": "0",
     "jit_inline_above_cost": "-1",
 }
+# libpq gives no code for a failed connection. A server's own words follow their severity, in any language, and two
+# blanks. The rest are logins that libpq gave up, and settings that are wrong wherever the server is.
+_REFUSAL = re.compile(
+    r"failed: [^\s:]+ ?:  |fe_sendauth|but SSL was required|authentication|channel binding|(session|server) is (not )?"
+    r"(read-only|in hot standby)|invalid .*(value|number)|(certificate|key|service) file|definition of service"
+    r"|Too many open files"
+)
 _REMEDIES = {
     "42501": "Grant the audit's role SELECT on it. Under row-level security, the role needs BYPASSRLS.",
     "55P03": "Another session holds a lock on the table. Run again later, or raise lock_timeout.",
@@ -57,9 +62,10 @@ class Session:
 
     def __init__(self, database: str, connect: Connect, config: Config) -> None:
         self.database = database
+        self.label = database_label(database)
         self._connect = connect
         self._connection: psycopg.Connection[Any] | None = None
-        self._refusal: AuditError | None = None
+        self._stopped = False
         self._queued: list[str] = []
         self.opening_row: tuple[Any, ...] = ()
         self._lock_timeout = _milliseconds(config.lock_timeout)
@@ -69,9 +75,22 @@ class Session:
         if config.max_parallel_workers is not None:
             self._settings["max_parallel_workers_per_gather"] = str(config.max_parallel_workers)
 
+    @property
+    def is_open(self) -> bool:
+        return self._connection is not None and not self._connection.closed
+
+    @property
+    def is_beginning(self) -> bool:
+        """Whether `begin` has been called, and no query since."""
+        return bool(self._queued)
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._connection is not None and self._connection.info.transaction_status == TransactionStatus.INTRANS
+
     def open(self) -> psycopg.Connection[Any]:
-        if self._refusal:  # so that a hundred tables do not each wait for a server that is gone
-            raise self._refusal
+        if self._stopped:
+            raise AuditError("The audit was stopped.")
         if self._connection is None or self._connection.closed:
             try:
                 self._connection = connection = self._connect()
@@ -82,9 +101,9 @@ class Session:
                         connection.execute(f"SET {name} = '{value}'")
             except psycopg.Error as error:
                 cause = str(error).splitlines()[0].removeprefix("connection failed: ")
-                message = f"Cannot connect to the {self.database}: {cause}. Check that it is up, and its settings."
-                self._refusal = ConnectionFailedError(self.database, message)
-                raise self._refusal from None
+                message = f"Cannot connect to the {self.label}: {cause}. Check that it is up, and its settings."
+                refused = not isinstance(error, psycopg.OperationalError) or bool(_REFUSAL.search(str(error)))
+                raise ConnectionFailedError(self.database, message, refused) from None
         return self._connection
 
     @property
@@ -92,14 +111,20 @@ class Session:
         info = self.open().info
         return f"{info.host}:{info.port}/{info.dbname}"
 
-    def begin(self, opening: str, locks: Iterable[Table] = (), impatient: bool = False, **settings: str) -> None:
-        """Starts a transaction with one snapshot in the next query's round trip, which also sets `opening_row`."""
+    def begin(
+        self, opening: str, locks: Iterable[Table] = (), impatient: bool = False, snapshot: str = "", **settings: str
+    ) -> None:
+        """Starts a transaction with one snapshot in the next query's round trip, which also sets `opening_row`.
+
+        `snapshot` names one that another session has exported, and whose tables it has locked.
+        """
         locked = ", ".join(quote_name(*table.name) for table in locks if table.lockable)
         self._queued = [
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
             f"SET LOCAL lock_timeout = {1 if impatient else self._lock_timeout}",
             # Before the snapshot: to a snapshot older than a TRUNCATE or a rewrite, the table looks empty.
             *([f"LOCK {locked} IN ACCESS SHARE MODE"] if locked else []),
+            *([f"SET TRANSACTION SNAPSHOT {quote_text(snapshot)}"] if snapshot else []),
             set_locally(self._settings | settings),
             opening,
         ]
@@ -114,7 +139,10 @@ class Session:
             cursors = _pipelined(connection, [*preamble, *statements])
             if preamble:
                 [self.opening_row] = cursors[len(preamble) - 1].fetchall()
-            return [cursor.fetchall() for cursor in cursors[len(preamble) :]]
+            return [
+                cursor.fetchall() if cursor.pgresult and cursor.pgresult.ntuples else []
+                for cursor in cursors[len(preamble) :]
+            ]
 
     def stream(self, select: str, settings: str) -> Iterator[bytes]:
         """The rows in COPY's text format, in chunks of whole lines. psycopg's own iterator is several times slower."""
@@ -158,18 +186,18 @@ class Session:
 
     def end(self) -> None:
         """Gives up the snapshot and locks now, instead of when the next transaction begins."""
-        if self._connection and self._connection.info.transaction_status == TransactionStatus.INTRANS:
+        if self.in_transaction:
             with self._errors_explained():
-                self._connection.execute("ROLLBACK")
+                self.open().execute("ROLLBACK")
 
     def cancel(self) -> None:
-        if self._connection:
+        if self._connection and self._connection.info.transaction_status == TransactionStatus.ACTIVE:
             with suppress(psycopg.Error):
                 self._connection.cancel_safe(timeout=5)
 
     def refuse(self) -> None:
         """Cancels the running query, and makes later ones fail."""
-        self._refusal = AuditError("The audit was stopped.")
+        self._stopped = True
         self.cancel()
 
     def close(self) -> None:
@@ -184,13 +212,13 @@ class Session:
             state = error.sqlstate or "08"
             cause = error.diag.message_primary or str(error).splitlines()[0]
             if state.startswith(("08", "57P")):
-                message = f"Lost the connection to the {self.database}: {cause}. Run the audit again."
+                message = f"Lost the connection to the {self.label}: {cause}. Run the audit again."
                 raise ConnectionFailedError(self.database, message) from None
             if state.startswith("22") and not error.diag.statement_position:
                 # Postgres' own words would quote the value.
                 cause = f"{re.sub('(?<=.)(?=[A-Z])', ' ', type(error).__name__).lower()} in a row's value or a filter"
             remedy = _REMEDIES.get(state) or error.diag.message_hint or ""
-            raise AuditError(f"The {self.database} refused a query: {cause}. {remedy}".strip()) from None
+            raise AuditError(f"The {self.label} refused a query: {cause}. {remedy}".strip()) from None
 
 
 def _pipelined(connection: psycopg.Connection[Any], statements: list[str]) -> list[psycopg.Cursor[tuple[Any, ...]]]:
@@ -219,40 +247,3 @@ def set_locally(settings: dict[str, str]) -> str:
 
 def _milliseconds(duration: timedelta) -> str:
     return str(min(round(duration.total_seconds() * 1000), 2**31 - 1))
-
-
-class Link:
-    """A session on each side, working at the same time."""
-
-    def __init__(self, connect: Both[Connect], config: Config) -> None:
-        self.sessions = Both.of(lambda side: Session(str(side), connect[side], config))
-        self._threads = ThreadPoolExecutor(len(Side))
-
-    def each(self, work: Callable[[Side], T]) -> Both[T]:
-        futures = Both.of(lambda side: self._threads.submit(work, side))
-        try:
-            done, _ = wait(futures, return_when="FIRST_EXCEPTION")
-            for future in futures:
-                if future in done:
-                    future.result()
-        except BaseException:
-            # Cancel until the work stops: a request that arrives between two statements does nothing.
-            while running := [side for side in Side if not futures[side].done()]:
-                for side in running:
-                    self.sessions[side].cancel()
-                wait(futures, timeout=0.2)
-            self.disconnect()
-            raise
-        return futures.map(lambda future: future.result())
-
-    def stop(self) -> None:
-        for session in self.sessions:
-            session.refuse()
-
-    def disconnect(self) -> None:
-        for session in self.sessions:
-            session.close()
-
-    def close(self) -> None:
-        self._threads.shutdown()
-        self.disconnect()

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 from typing import Any
 
 from ..errors import AuditError
-from ..model import Snapshot
+from ..model import Snapshot, digest
 from ..sqltext import quote_name, quote_text
 from .catalog import FAMILY, LAYOUT, Server
 from .tables import Table
@@ -43,7 +42,3 @@ def read_snapshot(row: tuple[Any, ...], table: Table, side: str) -> Snapshot:
         boot=digest(boot),
         storage=digest(layout, files, expressions, types),
     )
-
-
-def digest(*parts: object) -> str:
-    return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()

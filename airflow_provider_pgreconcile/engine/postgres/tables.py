@@ -13,6 +13,7 @@ class Column:
     declared_type: str
     not_null: bool
     serial: bool
+    expression: str | None = None  # of a column that the config computes
 
 
 @dataclass(frozen=True)

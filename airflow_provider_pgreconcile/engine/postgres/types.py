@@ -14,7 +14,7 @@ WITH RECURSIVE ranges AS (
     SELECT rngtypid AS whole, rngsubtype AS part FROM pg_range
     UNION ALL SELECT (to_jsonb(r) ->> 'rngmultitypid')::oid, rngtypid FROM pg_range r
 ), used AS (
-    SELECT atttypid AS oid FROM pg_attribute WHERE attrelid IN ({tables}) AND attnum > 0 AND NOT attisdropped
+    SELECT oid FROM ({types}) wanted (oid)
     UNION
     SELECT inside.oid FROM used JOIN pg_type t USING (oid), LATERAL (
         SELECT t.typelem UNION ALL SELECT t.typbasetype UNION ALL SELECT part FROM ranges WHERE whole = t.oid

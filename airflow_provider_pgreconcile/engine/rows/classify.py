@@ -5,13 +5,15 @@ Values are in columns numbered like the fields, key first: `c3` on one side, `so
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from ..model import Severity, Side, Status
+from ..model import LeftOut, Severity, Side, Status
 from ..sqltext import quote_text
 from .cells import Judge
 from .comparison import Comparison, Field
 from .copytext import NULL
+from .fence import FRESH, OTHER_ORIGIN
 from .spool import LEADING_COLUMNS, Batch
 from .workbench import Desk
 
@@ -22,6 +24,7 @@ _CELL = 'STRUCT("column" VARCHAR, status VARCHAR, masked BOOLEAN, source VARCHAR
 _SAME, _FORGIVEN, _MISMATCH = (
     quote_text(status) for status in (Status.SAME, Status.SAME_AFTER_NORMALIZATION, Status.VALUE_MISMATCH)
 )
+_WORTH_RECORDING = f"(status <> {_SAME} OR left_out IS NOT NULL)"
 
 
 def _listed(items: Iterable[str]) -> str:
@@ -45,6 +48,7 @@ class Classifier:
         self._lenient = {position: id(judges[field]) for position, field in self._fields.items() if field.lenient}
         # A key that Postgres made canonical is equal in every pair, so it needs no second look.
         self._compared = list(self._fields)[0 if comparison.local_key else len(self._key) :]
+        self.allowed: Counter[Side] = Counter()  # rows that the other side may lack, by the side that holds them
 
     def load(self, batch: Batch) -> None:
         for side in Side:
@@ -127,14 +131,23 @@ class Classifier:
             _per_side("({side}.route IS NOT NULL)::BIGINT AS {side}_rows"),
             _per_side("{side}.xmin AS {side}_xmin, {side}.digest AS {side}_digest"),
         ]
+        marked = "false"
+        if self._comparison.fence:
+            marked = "greatest(source.mark, target.mark) > 0"
+            columns.append(f"""
+                CASE WHEN {FRESH} IN (source.mark, target.mark) THEN '{LeftOut.TOO_FRESH}'
+                     WHEN least(source.mark, target.mark) = {OTHER_ORIGIN} THEN '{LeftOut.OTHER_ORIGIN}'
+                END AS left_out""")
         self._desk.run(f"""
             CREATE OR REPLACE TEMP TABLE pairs AS
             SELECT coalesce(source.route, target.route) AS route, {nth}::BIGINT AS nth, {repeats} AS repeats,
                    if({repeats} OR {self._comparison.needs_every_key}, id, NULL) AS kept_id,
                    source.route + target.route IS NOT NULL AS paired,
                    {_listed(columns)}
-            FROM source FULL JOIN target {join} WHERE NOT paired OR {repeats} OR {_any(differs.values())};
+            FROM source FULL JOIN target {join} WHERE NOT paired OR {repeats} OR {marked} OR {_any(differs.values())};
             DROP TABLE source; DROP TABLE target""")
+        for side in self._comparison.may_lack:
+            [(self.allowed[side.other],)] = self._desk.run(f"DELETE FROM pairs WHERE {side}_rows = 0 AND NOT repeats")
         if not self._compared:
             return []
         checks = _listed(f"bool_or(source{n} IS DISTINCT FROM target{n})" for n in self._compared)
@@ -173,9 +186,10 @@ class Classifier:
                    {self._severity(differing)} AS severity,
                    list_filter({cells}, lambda c: c.status <> {_SAME}) AS cells,
                    {_per_side("{side}_rows, {side}_xmin, {side}_digest")}, route, nth,
-                   if({self._comparison.needs_every_key}, kept_id, NULL) AS identity, repeats, kept_id
+                   if({self._comparison.needs_every_key}, kept_id, NULL) AS identity,
+                   {"left_out" if self._comparison.fence else "NULL::VARCHAR"} AS left_out, repeats, kept_id
             FROM (SELECT {_listed(["*", *statuses])} FROM {pairs} {" ".join(joins)})"""
-        single = f"SELECT * EXCLUDE (repeats, kept_id) FROM judged WHERE NOT repeats AND status <> {_SAME}"
+        single = f"SELECT * EXCLUDE (repeats, kept_id) FROM judged WHERE NOT repeats AND {_WORTH_RECORDING}"
         return f"WITH judged AS ({judged}) {single} {f'UNION ALL {self._repeated_keys()}' if repeats else ''}"
 
     def _repeated_keys(self) -> str:
@@ -185,11 +199,15 @@ class Classifier:
             (sum({{side}}_digest) % {2**63})::BIGINT""")
         real = f"bool_or(status NOT IN ({_SAME}, {_FORGIVEN}))"
         return f"""
-            SELECT arg_min(key, nth), if({real}, '{Status.DUPLICATE_KEY}', {_FORGIVEN}),
+            SELECT arg_min(key, nth),
+                   CASE WHEN {real} THEN '{Status.DUPLICATE_KEY}' WHEN bool_or(status = {_FORGIVEN}) THEN {_FORGIVEN}
+                        ELSE {_SAME} END,
                    if({real}, '{self._comparison.gravest}', '{Severity.LOW}'),
                    arg_max(cells, [status = {_MISMATCH}, status = {_FORGIVEN}]), {sides}, min(route), 1,
-                   any_value(identity)
-            FROM judged WHERE repeats GROUP BY kept_id HAVING bool_or(status <> {_SAME})"""
+                   any_value(identity),
+                   CASE WHEN bool_or(left_out = '{LeftOut.TOO_FRESH}') THEN '{LeftOut.TOO_FRESH}'
+                        WHEN count(left_out) = count(*) THEN '{LeftOut.OTHER_ORIGIN}' END AS reason
+            FROM judged WHERE repeats GROUP BY kept_id HAVING bool_or(status <> {_SAME}) OR reason IS NOT NULL"""
 
     def _key_value(self, position: int) -> str:
         # Without a key the whole row stands in for one, but that is no reason to store a masked value.

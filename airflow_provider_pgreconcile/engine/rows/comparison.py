@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from .. import normalizers
 from ..config import ColumnSettings
 from ..errors import AuditError
-from ..model import Both, Method, Scope, Severity, Shard, Side
+from ..model import Both, Method, Scope, Severity, Shard, Side, digest
 from ..pairing import ColumnPair, Pairing
 from ..postgres.forms import Form, Scale, column_form
-from ..postgres.snapshot import digest
-from ..sqltext import fill_vars, quote_name
+from ..sqltext import fill_vars
+from .fence import Fence
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +34,10 @@ class Field:
 
 
 class Comparison:
-    def __init__(self, pairing: Pairing, variables: Mapping[str, str]) -> None:
+    def __init__(self, pairing: Pairing, variables: Mapping[str, str], fence: Fence | None = None) -> None:
         pairing.raise_problems()
+        self.variables = variables
+        self.fence = fence
         self.pairing = pairing
         self.tables = pairing.tables
         self.entry = pairing.entry
@@ -46,7 +48,14 @@ class Comparison:
         self.local_key = any(field.identified_locally for field in self.key)
         # Then a bucket that is equal on both sides may still hold another spelling of a key that differs.
         self.needs_every_key = self.local_key and not self.keyless
-        self.filters = Both.of(lambda side: self._filter(side, variables))
+        self.filters = Both.of(lambda side: self._all_of(self.entry.conditions(side)))
+        self.deleted = Both.of(lambda side: self._all_of(filter(None, [self.entry.deletion(side)])))
+        self.may_lack = [side for side in Side if self.entry.may_lack_rows(side)]
+        self.computed = {
+            pair.name: pair.columns.map(lambda column: self._all_of(filter(None, [column.expression])))
+            for pair in pairing.compared
+            if pair.computed
+        }
         for field in self.fields:
             self._check_tolerance(field)
 
@@ -64,29 +73,36 @@ class Comparison:
             normalizers={field.name: rule for field in self.fields if (rule := _describe(field.settings))},
             filters=self.filters,
             gravest=self.gravest,
+            computed=self.computed,
+            deleted_when=self.deleted,
+            allow_missing=self.may_lack,
+            until=self.fence.description if self.fence else None,
         )
 
     def scope(self, addresses: Both[str], shard: Shard) -> Scope:
         rules = self.method().normalizers
         columns = sorted(pair.name for pair in self.pairing.compared)
+        # A digest is stored, so a setting enters it only where it is used.
+        absences = [tuple(self.deleted), list(map(str, self.may_lack))] if any(self.deleted) or self.may_lack else []
+        expressions = [(name, *sql) for name, sql in sorted(self.computed.items())]
         return Scope(
             place=digest(tuple(addresses), self.tables.target.name),
-            filters=digest(tuple(self.filters), tuple(shard)),
+            filters=digest(tuple(self.filters), tuple(shard), *absences),
             key=[field.name for field in self.key],
             pairing=digest(self.keyless, [(field.name, rules.get(field.name)) for field in self.key]),
             columns=columns,
-            rules=digest(sorted(rules.items()), [self.pairing.counterparts[name] for name in columns]),
+            rules=digest(sorted(rules.items()), [self.pairing.counterparts[name] for name in columns], *expressions),
         )
 
     def _field(self, pair: ColumnPair) -> Field:
         def form(side: Side) -> Form:
             column = pair.columns[side]
-            return column_form(quote_name(self.tables[side].name.table, column.name), column, pair.columns[side.other])
+            return column_form(self.pairing.value(side, column, self.variables), column, pair.columns[side.other])
 
         return Field(pair.name, Both.of(form), pair.settings, pair.settings.severity or self.entry.severity)
 
-    def _filter(self, side: Side, variables: Mapping[str, str]) -> str | None:
-        return " AND ".join(f"({fill_vars(text, variables).strip()})" for text in self.entry.conditions(side)) or None
+    def _all_of(self, conditions: Iterable[str]) -> str | None:
+        return " AND ".join(f"({fill_vars(text, self.variables).strip()})" for text in conditions) or None
 
     def _check_tolerance(self, field: Field) -> None:
         if not field.settings.tolerates:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import AuditError
 from ..model import Both, Side
-from ..postgres.session import Link
+from ..postgres.pool import Link
 from .cells import Judge
 from .comparison import Field
 from .locate import Located
@@ -42,6 +42,7 @@ class Fetcher:
         self._judges = judges
         self._located = located
         self._groups = self._plan()
+        self.unfetched = located.rows
         self.estimated_rows = sum(request.rows for group in self._groups for request in group)
 
     @property
@@ -50,10 +51,11 @@ class Fetcher:
 
     def fetch(self, folder: Path, batch_bytes: int) -> list[Fetched]:
         fetched = [self._fetch(group, folder / f"rows-{n}", batch_bytes) for n, group in enumerate(self._groups)]
-        self._link.each(lambda side: self._link.sessions[side].end())
+        self._link.end()
+        rows, spared = self._located.rows, self._located.spared
+        self.unfetched = left = Both.of(lambda side: rows[side] - sum(one.spools[side].rows for one in fetched))
         # Rows that were not fetched are taken to be equal, so there must be as many on each side.
-        source, target = (self._located.rows[side] - sum(one.spools[side].rows for one in fetched) for side in Side)
-        if source != target:
+        if left[spared] > left[spared.other] if spared else left.source != left.target:
             raise AuditError(
                 "The rows changed from one query to the next, within one snapshot. "
                 "Make sure that neither a view nor a filter depends on chance or the clock."

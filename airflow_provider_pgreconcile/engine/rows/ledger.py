@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
-from ..model import Both, ChangedOn, Scope, Side, Snapshot, Status
+from ..model import Baseline, Both, ChangedOn, Scope, Side, Snapshot, Status
 from ..sqltext import quote_text
 from ..store import Store
 from .past import Past
+from .stored import REAL, read_findings, timestamp
 from .workbench import Desk
 
-_REAL = f"status <> '{Status.SAME_AFTER_NORMALIZATION}'"
 _UNKNOWN, _BOTH = f"'{ChangedOn.UNKNOWN}'", f"'{ChangedOn.BOTH}'"
 _ONLY_IN = Both(f"'{Status.ONLY_IN_SOURCE}'", f"'{Status.ONLY_IN_TARGET}'")
-
-
-def read_findings(files: Iterable[Path]) -> str:
-    return f"read_parquet([{', '.join(quote_text(str(file)) for file in files)}], hive_partitioning = false)"
-
-
-def timestamp(moment: datetime) -> str:
-    return f"make_timestamp({round(moment.timestamp() * 10**6)})"
 
 
 class Ledger:
@@ -33,35 +24,44 @@ class Ledger:
         self._snapshots = snapshots
         self._run_id = run_id
         self._now = now
+        self._pairs_alike = all(baseline.scope.pairing == past.scope.pairing for baseline in past.ledgers)
         self._earlier: str | None = None
+        self.latest_files: list[Path] = []
         self.loss: str | None = None
 
     def load(self, desk: Desk, store: Store, scratch: Path) -> None:
-        parts: list[str] = []
-        for baseline in self._past.ledgers:
-            files = [scratch / f"earlier-{len(parts)}-{n}.parquet" for n in range(len(baseline.files))]
-            if not all(store.download(path, file) for path, file in zip(baseline.files, files, strict=True)):
+        # Filters that change every night leave many baselines, so those that are read alike are read together.
+        alike: dict[str, list[Path]] = {}
+        for number, baseline in enumerate(self._past.ledgers):
+            files = [scratch / f"earlier-{number}-{n}.parquet" for n in range(len(baseline.files))]
+            if all(store.download(path, file) for path, file in zip(baseline.files, files, strict=True)):
+                alike.setdefault(self._columns(baseline, number), []).extend(files)
+                self.latest_files = self.latest_files or files
+            else:
                 self.loss = (
                     f"The findings of run {baseline.run_id} are gone from {store.location()}, so ages now count from "
                     "this run. Leave it to keep_runs to delete old runs."
                 )
-            elif files:
-                parts.append(f"""
-                    SELECT {self._id(baseline.scope)} AS id, first_seen,
-                           if({baseline in self._past.covered}, {len(parts)}, NULL) AS covered_part,
-                           {baseline.run_id == self._run_id} AND state = 'new' AS new_in_this_run,
-                           if({baseline.hashing == self._past.hashing},
-                              struct_pack(status, changed_on, change, source_digest, target_digest), NULL) AS was
-                    FROM {read_findings(files)} WHERE {_REAL}""")
-        if parts:
+        if alike:
+            parts = (f"SELECT {columns} FROM {read_findings(files)} WHERE {REAL}" for columns, files in alike.items())
             # Rows without a key that differ only in a masked column share an id.
             desk.run(f"""COPY (
-                SELECT id, min(first_seen) AS seen,
-                       coalesce(count(covered_part) // nullif(count(DISTINCT covered_part), 0), 0) AS covered,
-                       bool_and(new_in_this_run) AS new_in_this_run,
+                SELECT id, min(first_seen) AS seen, bool_or(reported) AS reported,
+                       coalesce(count(covered_part) FILTER (reported) // nullif(count(DISTINCT covered_part), 0), 0)
+                           AS covered,
+                       bool_and(still_new) AS still_new,
                        any_value(was) FILTER (covered_part IS NOT NULL) AS was
                 FROM ({" UNION ALL ".join(parts)}) GROUP BY id) TO {quote_text(str(scratch / "ledger.parquet"))}""")
             self._earlier = read_findings([scratch / "ledger.parquet"])
+
+    def _columns(self, baseline: Baseline, number: int) -> str:
+        """A finding that was left out before any report showed it has no state."""
+        return f"""
+            {self._id(baseline.scope)} AS id, first_seen, state IS NOT NULL AS reported,
+            {number if baseline in self._past.covered else "NULL::INTEGER"} AS covered_part,
+            state IS NULL OR {baseline.run_id == self._run_id} AND state = 'new' AS still_new,
+            if({baseline.hashing == self._past.hashing},
+               struct_pack(status, changed_on, change, source_digest, target_digest), NULL) AS was"""
 
     def dated(self, findings: str, only_flagged: bool) -> str:
         """Adds the history to a query for findings."""
@@ -69,20 +69,20 @@ class Ledger:
         changed_on, change = self._first_direction()
         if self._earlier:
             joined += f" {'' if only_flagged else 'LEFT'} JOIN {self._earlier} earlier"
-            joined += f" ON earlier.id = {self._id(self._past.scope)}"
-            seen, is_new = f"coalesce(seen, {seen})", "coalesce(new_in_this_run, true)"
+            joined += f" ON earlier.id = {self._id(self._past.scope)}{' AND reported' if only_flagged else ''}"
+            seen, is_new = f"coalesce(seen, {seen})", "coalesce(still_new, true)"
             changed_on = f"if(earlier.id IS NULL, {changed_on}, {_carried_direction()})"
             change = f"if(earlier.id IS NULL, {change}, if(was.status = status, was.change, NULL))"
         return f"""
-            SELECT found.*, if({_REAL}, {seen}, NULL) AS first_seen,
-                   if({_REAL}, if({is_new}, 'new', 'still_open'), NULL) AS state,
-                   if({_REAL}, {changed_on}, NULL) AS changed_on, ({change})::VARCHAR AS change
+            SELECT found.*, if({REAL}, {seen}, NULL) AS first_seen,
+                   if({REAL}, if({is_new}, if(left_out IS NULL, 'new', NULL), 'still_open'), NULL) AS state,
+                   if({REAL}, {changed_on}, NULL) AS changed_on, ({change})::VARCHAR AS change
             FROM {joined}"""
 
     def resolved(self, desk: Desk, tonight: list[Path]) -> int:
         if not self._earlier:
             return 0
-        still_open = f"SELECT {self._id(self._past.scope)} AS id FROM {read_findings(tonight)} WHERE {_REAL}"
+        still_open = f"SELECT {self._id(self._past.scope)} AS id FROM {read_findings(tonight)} WHERE {REAL}"
         [(count,)] = desk.run(f"SELECT sum(covered) FROM {self._earlier} ANTI JOIN ({still_open}) USING (id)")
         return int(count or 0)
 
@@ -90,7 +90,7 @@ class Ledger:
         """What makes a finding of that scope the same as one of tonight's."""
         in_name_order = sorted(range(1, len(scope.key) + 1), key=lambda position: scope.key[position - 1])
         key = f"list_select(key, {in_name_order})::VARCHAR"
-        if all(baseline.scope.pairing == self._past.scope.pairing for baseline in self._past.ledgers):
+        if self._pairs_alike:
             key = f"coalesce(identity, {key})"
         return f"hash({key} || ' ' || nth)"
 

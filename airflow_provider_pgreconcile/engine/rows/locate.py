@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..model import Both, Side, Snapshot
-from ..postgres.session import Link, Rows
+from ..postgres.session import Rows
 from .comparison import Field
 from .queries import ROUTES, Queries, Selection, Sieve
+from .reader import Reader
 
 _BUCKET = struct.Struct(">iq")
 _SAMPLE_LEVEL = -1
@@ -44,6 +45,7 @@ class Located:
     nominated: Selection  # rows to fetch whole
     nominated_rows: int  # an estimate
     hot: list[Field]  # fields that were left out of the search, and so are fetched for every row
+    spared: Side | None  # rows that this side lacks were not all nominated
 
 
 @dataclass(frozen=True)
@@ -56,22 +58,27 @@ class _Survey:
 
 class Locator:
     def __init__(
-        self, link: Link, queries: Queries, scope: Selection, tuning: Tuning, announce: Callable[[str, int], None]
+        self, reader: Reader, queries: Queries, scope: Selection, tuning: Tuning, announce: Callable[[str, int], None]
     ) -> None:
-        self._link = link
+        self._reader = reader
         self._queries = queries
         self._comparison = queries.comparison
         self._scope = scope
         self._tuning = tuning
         self._announce = announce
         self._may_split_columns = False
+        self._spared: Side | None = None
         table = self._comparison.tables.source
         self._estimated_rows = table.estimated_rows
         self._row_bytes = max(table.estimated_bytes // max(table.estimated_rows, 1), 16 * len(self._comparison.fields))
 
-    def locate(self, unique_key: bool) -> Located:
+    def locate(self, unique_key: Both[bool]) -> Located:
         """Only under a unique key can columns be compared apart: among a key's several rows they could trade values."""
-        self._may_split_columns = unique_key
+        self._may_split_columns = any(unique_key)
+        may_lack = self._comparison.may_lack
+        # A bucket that is empty on a side that may lack rows holds no finding, unless a key repeats on the other.
+        if len(may_lack) == 1 and unique_key[may_lack[0].other] and not self._comparison.local_key:
+            self._spared = may_lack[0]
         expected = self._glimpse() * self._estimated_rows
         survey = (
             self._survey(self._estimated_rows) if expected > self._tuning.hot_share * self._estimated_rows else None
@@ -81,7 +88,7 @@ class Locator:
         hot = survey.hot if survey else []
         rows, sieve = self._scan((), self._first_size(expected, self._estimated_rows), hot, self._estimated_rows)
         if not min(rows):
-            return Located(self._scope, rows, (sieve,), max(rows), hot)
+            return Located(self._scope, rows, (sieve,), max(rows), hot, self._spared)
         if sieve.share > self._tuning.saturated_share and not survey:
             survey = self._survey(max(rows))
             expected, hot = survey.share_differing * max(rows), survey.hot
@@ -127,7 +134,7 @@ class Locator:
             saved = needless * math.exp(-differing / size)
             worthwhile = saved > remaining / 3 and saved * self._row_bytes > self._tuning.worthwhile_bytes
             if not worthwhile or len(selection) == _MOST_LEVELS:
-                return Located(self._scope, rows, selection, remaining, hot)
+                return Located(self._scope, rows, selection, remaining, hot, self._spared)
             counted, sieve = self._scan(selection, size, hot, remaining)
             selection, scanned = (*selection, sieve), max(counted)
 
@@ -148,15 +155,16 @@ class Locator:
         def sums(side: Side) -> str:
             return queries.bucket_sums(side, self._scope + selection, size, queries.fingerprint(side, fields), level)
 
-        counted, unequal = self._compare_sums(sums, size, rows)
+        counted, unequal = self._compare_sums(sums, size, rows, common=not selection)
         return counted, Sieve(level, size, unequal)
 
     def _compare_sums(
-        self, sums: Callable[[Side], str], size: int, rows: int = 0, parallel: bool = True
+        self, sums: Callable[[Side], str], size: int, rows: int = 0, parallel: bool = True, common: bool = True
     ) -> tuple[Both[int], Sequence[int]]:
         """Each side's number of rows, and the buckets that differ."""
-        answers = self._ask(sums, rows, size, parallel).map(lambda rows: rows[0])
-        return answers.map(lambda answer: answer[0]), _unequal_buckets(size, answers.map(lambda answer: answer[1]))
+        answers = self._ask(sums, rows, size, parallel, common).map(lambda rows: rows[0])
+        unequal = _unequal_buckets(size, answers.map(lambda answer: answer[1]), self._spared)
+        return answers.map(lambda answer: answer[0]), unequal
 
     def _glimpse(self) -> float:
         """The share that differs of the first rows by key. It spares a large table a scan too coarse to help."""
@@ -197,17 +205,15 @@ class Locator:
         return self._ask(statement).map(lambda rows: {row[0]: row[1] for row in rows})
 
     def _ask(
-        self, statement: Callable[[Side], str], rows: int = 0, buckets: int = 1, parallel: bool = True
+        self, sql: Callable[[Side], str], rows: int = 0, buckets: int = 1, parallel: bool = True, common: bool = True
     ) -> Both[Rows]:
-        def ask(side: Side) -> Rows:
-            return self._link.sessions[side].query(
-                self._queries.effort(side, rows, buckets, parallel), statement(side)
-            )[1]
+        def effort(side: Side) -> str:
+            return self._queries.effort(side, rows, buckets, parallel)
 
-        return self._link.each(ask)
+        return self._reader.ask(lambda side: [sql(side)], effort, common).map(lambda answers: answers[0])
 
 
-def _unequal_buckets(size: int, packed: Both[bytes]) -> Sequence[int]:
+def _unequal_buckets(size: int, packed: Both[bytes], spared: Side | None) -> Sequence[int]:
     if packed.source == packed.target:
         return []
     sums = packed.map(lambda _: array("q", bytes(8 * size)))
@@ -215,4 +221,5 @@ def _unequal_buckets(size: int, packed: Both[bytes]) -> Sequence[int]:
         by_bucket = sums[side]
         for bucket, total in _BUCKET.iter_unpack(packed[side]):
             by_bucket[bucket] = total
-    return array("i", (bucket for bucket, (one, other) in enumerate(zip(*sums, strict=True)) if one != other))
+    unequal = (bucket for bucket, (one, other) in enumerate(zip(*sums, strict=True)) if one != other)
+    return array("i", filter(sums[spared].__getitem__, unequal) if spared else unequal)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..model import Baseline, Both, Scope, Side, Snapshot, Tally
 from ..postgres.types import Type
@@ -13,8 +14,8 @@ from .comparison import Comparison
 from .queries import ROUTES, Sieve
 
 _HALF_OF_ALL_XIDS = 2**31 - 10_000_000  # beyond it Postgres cannot order them; less a margin for the scan itself
-_MOST_OTHER_LEDGERS = 20
 _PLAIN_WORDS = re.compile(r"and|or|not|is|null|true|false|in|i?like|between|distinct|from|[-+*/%<>=!(),]|[\d.]+")
+_STEADY_FUNCTIONS = ("md5", "sha256", "encode", "length", "octet_length", "coalesce")
 _MOVING_TIMES = re.compile(r"now|today|tomorrow|yesterday", re.IGNORECASE)
 
 
@@ -32,20 +33,20 @@ class Past:
         """The last comparison of just these rows and columns, by just these rules."""
         return next((baseline for baseline in self.baselines if baseline.scope == self.scope), None)
 
-    @property
+    @cached_property
     def covered(self) -> list[Baseline]:
         """The comparisons whose findings are all checked again tonight, so that they can be resolved."""
         return [baseline for baseline in self.baselines if self.scope.covers(baseline.scope)]
 
-    @property
+    @cached_property
     def ledgers(self) -> list[Baseline]:
         """The comparisons whose findings keep their age. What came before a covered one has passed its ages on."""
         # Other databases have ages of their own. But where this address is new, the database may only have moved.
         here = [baseline for baseline in self.baselines if baseline.scope.place == self.scope.place] or self.baselines
         covered = self.covered
-        others = [one for one in here if one.open and one not in covered]
+        others = [one for one in here if one.files and one not in covered]
         others = [one for one in others if not covered or one.taken_at > covered[0].taken_at]
-        return [baseline for baseline in covered if baseline.open] + others[:_MOST_OTHER_LEDGERS]
+        return [baseline for baseline in covered if baseline.files] + others
 
     def emptied(self, rows: Both[int], tallies: list[Tally]) -> list[Side]:
         """The sides that have lost all their rows, until the rows that were then missing are back."""
@@ -60,7 +61,7 @@ class Past:
     def last_snapshot(self, side: Side, now: Both[Snapshot]) -> Snapshot | None:
         """The snapshot at which every key without a finding agreed, if a side's `xmin` can still be held against it."""
         own = self.own
-        if not own or self._filter_may_drift() or not self.comparison.tables[side].has_xmin:
+        if not own or self._may_drift or not self.comparison.tables[side].has_xmin:
             return None
         if not all(_same_history(own.snapshots[either], now[either]) for either in Side):
             return None
@@ -78,8 +79,10 @@ class Past:
             return "a side has no xmin to go by: it is a view or a foreign table, or only its columns are granted"
         if comparison.keyless or not all(map(comparison.unique_on, Side)):
             return "the key is normalized, or is not enforced unique and NOT NULL on both sides"
-        if self._filter_may_drift():
-            return "the filter may depend on the time or on other tables"
+        if self._may_drift:
+            return "the filter or a computed column may depend on the time or on other tables"
+        if comparison.may_lack:
+            return "under allow_missing, keys that one side lacks are too many to tell from deletes"
         if any(
             _names_an_object(pair.columns[side].type.walk()) for pair in comparison.pairing.compared for side in Side
         ):
@@ -100,16 +103,20 @@ class Past:
             return "the last run had too many findings for that to be faster"
         return None
 
-    def _filter_may_drift(self) -> bool:
-        """Whether a row might enter or leave the filter without being written. Only plain comparisons cannot."""
-        columns = {name for table in self.comparison.tables for name in table.columns}
-        for condition in filter(None, self.comparison.filters):
+    @cached_property
+    def _may_drift(self) -> bool:
+        """Whether a row might change, or enter or leave the filter, without being written."""
+        comparison = self.comparison
+        columns = {name for table in comparison.pairing.stored for name in table.columns}
+        computed = (sql for both in comparison.computed.values() for sql in both)
+        for condition in filter(None, [*comparison.filters, *comparison.deleted, *computed]):
             words = tokens(condition)
             for word, following in zip(words, [*words[1:], ""], strict=True):
                 name = unquote_name(word) if word.startswith('"') else word.lower()
                 is_column = name in columns and following != "(" and not _is_value_keyword(word)
                 is_literal = word.startswith("'") and not _MOVING_TIMES.search(word)
-                if not (is_column or is_literal or _PLAIN_WORDS.fullmatch(word.lower())):
+                is_steady = name in _STEADY_FUNCTIONS and following == "("
+                if not (is_column or is_literal or is_steady or _PLAIN_WORDS.fullmatch(word.lower())):
                     return True
         return False
 

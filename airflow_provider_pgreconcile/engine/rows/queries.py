@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import base64
-import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import AuditError
-from ..model import Both, Side, Snapshot
+from ..model import Both, Side, Snapshot, digest
 from ..postgres.catalog import Server
 from ..postgres.session import set_locally
-from ..postgres.snapshot import digest
-from ..sqltext import quote_name, tokens, unquote_name
+from ..sqltext import quote_name
 from .comparison import Comparison, Field
 from .fingerprint import Hasher
 
@@ -56,14 +54,15 @@ Selection = tuple[Sieve, ...]
 
 
 class Queries:
-    def __init__(self, comparison: Comparison, servers: Both[Server], digest_key: str) -> None:
+    def __init__(self, comparison: Comparison, servers: Both[Server], digest_key: str, secret: bytes) -> None:
+        """`digest_key` lasts from run to run. `secret` is drawn for each, and is the same for all its targets."""
         self.comparison = comparison
         self.servers = servers
         transcode = servers.source.encoding != servers.target.encoding
         # Postgres' own hashes depend on the processor's byte order.
         portable = servers.source.hash_probe != servers.target.hash_probe
         sha256 = portable or comparison.entry.fingerprint == "sha256"
-        self._fresh = Hasher(secrets.token_bytes(32), sha256, transcode)
+        self._fresh = Hasher(secret, sha256, transcode)
         self._digests = Hasher(bytes.fromhex(digest_key), sha256, transcode).for_purpose("digest")
         self._buckets = Hasher(bytes.fromhex(digest_key), portable, transcode)
         forms = [(field.name, *field.forms) for field in comparison.fields]
@@ -95,7 +94,12 @@ class Queries:
                   {self._rows(side, [*self._passes(side, selection), where])} {grouping}) buckets"""
 
     def fingerprint(self, side: Side, fields: Sequence[Field]) -> str:
-        return self._fresh.of_row(fields, side)
+        fingerprint, fence = self._fresh.of_row(fields, side), self.comparison.fence
+        if not fence:
+            return fingerprint
+        # Whether a key is left out depends on both its copies, so a marked row is made to differ, and is fetched.
+        marked = self._fresh.for_purpose(f"marked on the {side}").of_row(self.comparison.key, side)
+        return f"CASE WHEN {fence.marks[side]} > 0 THEN {marked} ELSE {fingerprint} END"
 
     def written_since(self, side: Side, before: Snapshot) -> str:
         """A condition for the rows that may have been written since. Long-frozen ids may wrap into it, to no harm."""
@@ -104,7 +108,7 @@ class Queries:
 
     def key_fingerprint(self, side: Side, unless: Sieve) -> str:
         [excepted] = self._passes(side, (unless,))
-        return f"CASE WHEN {excepted} THEN 0 ELSE {self.fingerprint(side, self.comparison.key)} END"
+        return f"CASE WHEN {excepted} THEN 0 ELSE {self._fresh.of_row(self.comparison.key, side)} END"
 
     def first_rows(self, side: Side, order: Sequence[str], limit: int) -> str:
         table = self.comparison.tables[side].name.table
@@ -122,13 +126,17 @@ class Queries:
         rows = self._rows(Side.SOURCE, self._passes(Side.SOURCE, selection))
         return f"SELECT count(*), bool_and(once) FROM (SELECT count(*) = 1 AS once {rows} GROUP BY {key}) keys"
 
+    def deleted_rows(self, side: Side, selection: Selection) -> str:
+        return f"SELECT count(*) {self._rows(side, self._passes(side, selection), deleted=True)}"
+
     def fetch(self, side: Side, fields: Sequence[Field], selection: Selection, unless: Selection | None) -> str:
-        """Each row's route, xmin and digest, then the fields. A key has the same route on both sides."""
+        """Each row's route, xmin, digest and mark, then the fields. A key has the same route on both sides."""
         table = self.comparison.tables[side]
         columns = [
             f"{self._bucket(side, 0, ROUTES)} + {FIRST_ROUTE}",
             f"{quote_name(table.name.table)}.xmin" if table.has_xmin else "NULL",
             self._digests.of_row(self.comparison.fields, side),
+            self.comparison.fence.marks[side] if self.comparison.fence else "0",
             *(field.forms[side].text for field in fields),
         ]
         conditions = self._passes(side, selection)
@@ -142,7 +150,7 @@ class Queries:
             self.servers.map(lambda server: server.identity),
             comparison.tables.map(lambda table: table.name),
         ]
-        sides += [comparison.filters, *(field.forms for field in comparison.fields)]
+        sides += [comparison.filters, comparison.deleted, *(field.forms for field in comparison.fields)]
         if all(source == target for source, target in sides):
             raise AuditError("The source and the target are the very same table. Check both connections.")
 
@@ -163,26 +171,13 @@ class Queries:
             if sieve.share < 1
         ] or ["true"]
 
-    def _rows(self, side: Side, conditions: list[str]) -> str:
-        tables, own_filter = self.comparison.tables, self.comparison.filters[side]
-        relation = quote_name(*tables[side].name)
-        if own_filter and side is Side.TARGET and self._is_renamed:
-            relation, own_filter = f"{relation}, {self._filter_in_source_names(own_filter)}", None
-        return f"FROM {relation} WHERE {' AND '.join([own_filter or 'true', *conditions])}"
-
-    @property
-    def _is_renamed(self) -> bool:
-        tables, columns = self.comparison.tables, self.comparison.pairing.counterparts
-        return tables.source.name.table != tables.target.name.table or list(columns) != list(columns.values())
-
-    def _filter_in_source_names(self, condition: str) -> str:
-        """In this subquery the source's names hide the target's. The planner flattens it, so indexes still serve."""
-        source, target = self.comparison.tables
-        columns = {name: name for name in target.columns} | self.comparison.pairing.counterparts
-        # Only those that are used, since the role may have no right to others.
-        used = {spelling for word in tokens(condition) for spelling in (unquote_name(word), word.lower())}
-        aliases = (
-            f"{quote_name(target.name.table, columns[name])} AS {quote_name(name)}" for name in columns if name in used
-        )
-        row = f"(SELECT {', '.join(aliases)}) {quote_name(source.name.table)}"
-        return f'LATERAL (SELECT FROM {row} WHERE {condition}) "the filter"'
+    def _rows(self, side: Side, conditions: list[str], deleted: bool = False) -> str:
+        comparison = self.comparison
+        relation, own = quote_name(*comparison.tables[side].name), [comparison.filters[side] or "true"]
+        if comparison.deleted[side]:
+            own.append(f"{comparison.deleted[side]} IS {'' if deleted else 'NOT '}TRUE")
+        own_filter = " AND ".join(own)
+        if own_filter != "true" and (row := comparison.pairing.row_in_source_names(side, own_filter)):
+            # The planner flattens this, so indexes still serve.
+            relation, own_filter = f'{relation}, LATERAL (SELECT FROM {row} WHERE {own_filter}) "the filter"', "true"
+        return f"FROM {relation} WHERE {' AND '.join([own_filter, *conditions])}"

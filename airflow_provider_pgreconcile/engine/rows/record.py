@@ -11,12 +11,13 @@ from typing import Any
 
 from ..config import Policy
 from ..findings import MASK, Cell, Finding, Sample
-from ..model import FORMAT_VERSION, MISSING, Both, Pair, Severity, Side, Status, Tally
+from ..model import FORMAT_VERSION, MISSING, Both, LeftOut, Pair, Severity, Side, Status, Tally
 from ..sqltext import quote_text
 from ..store import Store
+from .accept import Acceptances
 from .comparison import Comparison
-from .ledger import read_findings, timestamp
 from .queries import FIRST_ROUTE
+from .stored import KEY_ID, read_findings, timestamp
 from .workbench import Desk
 
 SAMPLE_SIZE = 200  # for each status
@@ -25,7 +26,10 @@ _CELLS_PER_ROW_GROUP = 200_000  # a group is in memory until it is written
 
 
 class Recorder:
-    def __init__(self, comparison: Comparison, pair: Pair, store: Store, prefix: str, now: datetime) -> None:
+    def __init__(
+        self, comparison: Comparison, pair: Pair, store: Store, prefix: str, now: datetime, acceptances: Acceptances
+    ) -> None:
+        self._acceptances = acceptances
         self._comparison = comparison
         self._store = store
         self._prefix = prefix
@@ -41,6 +45,10 @@ class Recorder:
         self.mismatches_by_column: Counter[str] = Counter()
         self.rows_found: Counter[Side] = Counter()
         self.source_keys_found = 0
+        self.count = 0  # of all that were recorded
+        self.open = 0  # real findings that this run or an earlier one reported
+        self.settled = 0
+        self.left_out: dict[LeftOut, int] = Counter()
 
     def record(self, desk: Desk, query: str, scratch: Path) -> None:
         file = scratch / f"findings-{len(self.files)}.parquet"
@@ -52,17 +60,13 @@ class Recorder:
         if not written:
             return
         findings = read_findings([file])
-        gravest = self._count(desk, findings)
+        gravest, any_real = self._count(desk, findings)
         for status, severity in gravest.items():
             self._extend_sample(desk, findings, status, severity)
         self.files.append(f"{self._prefix}.{len(self.files)}.parquet")
         self._store.upload(file, self.files[-1])
-        if any(status.is_real for status in gravest):
+        if any_real:
             self.open_files[self.files[-1]] = file
-
-    @property
-    def count(self) -> int:
-        return self._counts.total()
 
     def tallies(self) -> list[Tally]:
         return [kind.model_copy(update={"count": count}) for kind, count in self._counts.items()]
@@ -74,39 +78,52 @@ class Recorder:
         self._store.write(f"{self._prefix}.sample.json", sample.model_dump_json())
         return [f"{self._prefix}.sample.json"]
 
-    def _count(self, desk: Desk, findings: str) -> dict[Status, Severity]:
-        """Returns the gravest severity for each status that occurs."""
+    def _count(self, desk: Desk, findings: str) -> tuple[dict[Status, Severity], bool]:
+        """Returns the gravest severity for each status that is reported, and whether any finding is real."""
         gravest: dict[Status, Severity] = {}
-        for status, severity, is_new, changed_on, in_grace, count, routes, source_keys, *rows in desk.run(f"""
-            SELECT status, severity, state IS NOT DISTINCT FROM 'new', changed_on, {self._in_grace}, count(*),
+        any_real = False
+        for status, severity, state, changed_on, in_grace, accepted, left_out, *counts in desk.run(f"""
+            SELECT status, severity, state, changed_on, {self._in_grace}, accepted, left_out, count(*),
                    list(DISTINCT route - {FIRST_ROUTE}), count_if(source_rows > 0), sum(source_rows), sum(target_rows)
-            FROM {findings} GROUP BY 1, 2, 3, 4, 5 ORDER BY {_SEVERITY_RANK}"""):
-            kind = Tally(
-                status=status, severity=severity, is_new=is_new, changed_on=changed_on, in_grace=in_grace, count=0
-            )
-            self._counts[kind] += count
+            FROM {findings} GROUP BY 1, 2, 3, 4, 5, 6, 7 ORDER BY {_SEVERITY_RANK}"""):
+            count, routes, source_keys, *rows = counts
+            self.count += count
+            self.open += count if state else 0
             self.routes.update(routes)
             self.source_keys_found += source_keys
             self.rows_found.update(dict(zip(Side, rows, strict=True)))
-            gravest[Status(status)] = Severity(severity)
+            any_real |= Status(status).is_real
+            if left_out:
+                self.left_out[LeftOut(left_out)] += count
+            elif status == Status.SAME:
+                self.settled += count
+            else:
+                kind = {"status": status, "severity": severity, "changed_on": changed_on, "accepted": accepted}
+                self._counts[Tally(**kind, is_new=state == "new", in_grace=in_grace, count=0)] += count
+                gravest[Status(status)] = Severity(severity)
         if Status.VALUE_MISMATCH in gravest:
-            cells = f"SELECT unnest(cells) AS cell FROM {findings} WHERE status = '{Status.VALUE_MISMATCH}'"
+            cells = f"SELECT unnest(cells) AS cell FROM {findings} WHERE {_reported(Status.VALUE_MISMATCH)}"
             by_column = f"SELECT cell.column, count(*) FROM ({cells}) WHERE cell.status = '{Status.VALUE_MISMATCH}'"
             self.mismatches_by_column.update(dict(desk.run(f"{by_column} GROUP BY ALL")))
-        return gravest
+        return gravest, any_real
 
     def _extend_sample(self, desk: Desk, findings: str, status: Status, gravest: Severity) -> None:
         kept = self._sample.setdefault(status, [])
-        if len(kept) == SAMPLE_SIZE and not kept[-1].in_grace and kept[-1].severity.rank >= gravest.rank:
+        if (
+            len(kept) == SAMPLE_SIZE
+            and not (kept[-1].in_grace or kept[-1].accepted)
+            and kept[-1].severity.rank >= gravest.rank
+        ):
             return
         rows = desk.run(f"""
             SELECT struct_pack(key, status, severity, source_rows, target_rows, cells, first_seen, state, changed_on,
-                               change, in_grace := {self._in_grace})
-            FROM {findings} WHERE status = '{status}'
-            ORDER BY {self._in_grace}, {_SEVERITY_RANK} DESC, first_seen, TRY_CAST(key[1] AS DOUBLE), key[1], key[2]
+                               change, accept, accepted, in_grace := {self._in_grace}, id := {KEY_ID}::VARCHAR)
+            FROM {findings} WHERE {_reported(status)}
+            ORDER BY {self._in_grace}, accepted, {_SEVERITY_RANK} DESC, first_seen,
+                     TRY_CAST(key[1] AS DOUBLE), key[1], key[2]
             LIMIT {SAMPLE_SIZE}""")
         kept += [self._for_display(row) for (row,) in rows]
-        kept.sort(key=lambda finding: (finding.in_grace, -finding.severity.rank))
+        kept.sort(key=lambda finding: (finding.in_grace, bool(finding.accepted), -finding.severity.rank))
         del kept[SAMPLE_SIZE:]
 
     def _for_display(self, row: dict[str, Any]) -> Finding:
@@ -117,8 +134,14 @@ class Recorder:
             "cells": [Cell.model_validate(cell | {"values": _excerpts(cell)}) for cell in row["cells"]],
             "first_seen": row["first_seen"] and row["first_seen"].replace(tzinfo=timezone.utc),
             "is_new": row["state"] == "new",
+            "accepted": self._acceptances.reason(row["accept"]) if row["accepted"] else None,
+            "acceptance_lapsed": row["accept"] is not None and not row["accepted"],
         }
         return Finding.model_validate(row | shown)
+
+
+def _reported(status: Status) -> str:
+    return f"status = '{status}' AND left_out IS NULL"
 
 
 def _in_grace(policy: Policy, now: datetime) -> str:

@@ -12,7 +12,7 @@ from .comparison import Field
 from .copytext import NULL, unescape
 from .queries import FIRST_ROUTE, ROUTES
 
-LEADING_COLUMNS = ("route", "xmin", "digest")
+LEADING_COLUMNS = ("route", "xmin", "digest", "mark")
 _SMALL_BATCH_BYTES = 200_000
 
 

@@ -49,7 +49,7 @@ class TableDrift:
         kinds = self._pairing.tables.map(lambda table: RELATION_KINDS[table.kind].removeprefix("partitioned "))
         drift = [*self._one_sided_columns(), *self._changed("table_kind", None, kinds)]
         for column in self._pairing.compared:
-            drift += self._column(column, definitions)
+            drift += () if column.computed else self._column(column, definitions)
         for kind in sorted(definitions.source.of_table.keys() | definitions.target.of_table.keys()):
             drift += self._unshared(kind, definitions)
         return drift
@@ -94,7 +94,7 @@ class TableDrift:
                 left.source.remove(text)
                 left.target.difference_update(twins)
         for side in Side:
-            compared = {pair.columns[side].name for pair in self._pairing.compared}
+            compared = {pair.columns[side].name for pair in self._pairing.compared if not pair.computed}
             out_of_scope = self._pairing.tables[side].columns.keys() - compared
             for text in sorted(left[side]):
                 if out_of_scope.isdisjoint(_names_in(text)):

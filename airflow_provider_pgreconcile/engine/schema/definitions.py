@@ -104,7 +104,7 @@ class SchemaObject:
 def read_definitions(catalog: Catalog, names: Collection[TableName]) -> dict[TableName, TableDefinition]:
     """Unlike the rest of the catalog, these wait for a table that is locked exclusively."""
     definitions = {name: TableDefinition() for name in names}
-    [rows] = catalog.read(_TABLE_QUERY.format(tables=oids_of(names)))
+    [rows] = catalog.read(_TABLE_QUERY.format(tables=oids_of(names))) if names else [[]]
     for schema, table, kind, column, text in rows:
         definition = definitions[TableName(schema, table)]
         if column is None:

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from airflow_provider_pgreconcile.engine.config import load_config
-from airflow_provider_pgreconcile.engine.config.model import LIBPQ_KEYWORDS
+from airflow_provider_pgreconcile.engine.config.databases import LIBPQ_KEYWORDS
 from airflow_provider_pgreconcile.engine.errors import ConfigError
 from dev import config_schema
 
@@ -90,7 +90,7 @@ vars: {ward: 1}
         ("column_settings: {a: {synonyms: sexx}}", "Did you mean 'sex'"),
         ("column_settings: {a: {tolerance: -1}}", "greater than or equal to 0"),
         ("column_settings: {a: {date_order: dmy}}", "needs normalizer"),
-        ("deleted_when: gone", "not supported by this version"),
+        ("until: {colum: at, age: 2h}", "Did you mean 'column'"),
     ],
 )
 def test_a_bad_entry_is_refused(problems, entry, cause):
@@ -113,7 +113,6 @@ def test_a_bad_entry_is_refused(problems, entry, cause):
         (CLEAN.replace("{host: a}", "{password: ${PASSWORD}}"), "Put quotes around a variable"),
         (CLEAN.replace("{host: a}", "{password: '${PASSWORD:-hunter2}'}"), "gives a variable a default"),
         (CLEAN.replace("résumés", "postgresql://u:hunter2@a/db"), "A URL stands"),
-        (CLEAN + "aggregates: []", "not supported by this version"),
         ("a: &a [x, x]\nb: &b [*b]", "once its aliases are expanded"),
         ("a: " + "[" * 500, "levels deep"),
     ],
@@ -133,7 +132,7 @@ strict: yes
 tables: [{source_table: 2024, key_columns: no, columns: [on, null, 1.10], column_settings: {off: {mask: on}}}]
 """)
     [entry] = config.tables
-    assert (config.databases.source["password"], config.databases.target["password"]) == ("0123", "1e3")
+    assert (config.databases.source.password, config.databases.target.password) == ("0123", "1e3")
     assert config.vars == {"country": "NO", "at": "12:30"}
     assert (entry.source_table, entry.key_columns, entry.columns) == ("2024", ["no"], ["on", "null", "1.10"])
     assert entry.column_settings["off"].mask is entry.strict is True
@@ -177,3 +176,34 @@ def test_the_published_schema_is_current_and_tells_good_from_bad():
     validator.validate(yaml.safe_load(CLEAN.replace("host: a", "host: a, port: 5432") + "missing_grace: 0"))
     for wrong, right in (("key_colums", "key_columns"), ("hots", "host"), ("hihg", "high")):
         assert not validator.is_valid(yaml.safe_load(CLEAN.replace(right, wrong)))
+
+
+FLEET = {"source": {"host": "a"}, "targets": {"x": {"host": "b", "vars": {"n": 1}}, "y": {"host": "c"}}}
+
+
+def test_a_var_comes_from_the_command_line_then_the_target_then_the_top():
+    settings = {"databases": FLEET, "vars": {"n": 0}, "tables": [{"source_table": "t"}]}
+    assert [target.vars["n"] for target in load_config(settings).targets.values()] == ["1", "0"]
+    assert [target.vars["n"] for target in load_config(settings, forced_vars={"n": "2"}).targets.values()] == ["2", "2"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        (
+            {"tables": [{"source_table": "t", "computed": {"c": ":'n'"}}]},
+            "computed.c uses the var 'n', which is not set for y",
+        ),
+        ({"databases": FLEET | {"target": {"host": "b"}}}, "has both target and targets"),
+        ({"databases": FLEET | {"targets": {"source": {"host": "b"}}}}, "a name such as device-07"),
+        ({"databases": FLEET | {"targets": {"x": {"host": "b", "ofline_grace": 0}}}}, "Did you mean 'offline_grace'"),
+        ({"databases": FLEET | {"targets": ["x"]}}, "databases.targets must hold keys and values"),
+        ({"tables": [{"source_table": "t", "until": {"column": "at"}}]}, "needs age or time"),
+        ({"tables": [{"source_table": "t", "until": {"time": "1/2/2027"}}]}, "is not a time"),
+        ({"accept": [{"table": "t", "key": 1, "reason": "r"}]}, r"accept\[0\].expires is required"),
+        ({"accept": [{"table": "t", "reason": "r", "expires": "2027-01-01"}]}, "must name either a row"),
+    ],
+)
+def test_faults_in_a_fleets_config(settings, cause):
+    with pytest.raises(ConfigError, match=cause):
+        load_config({"databases": FLEET, "tables": [{"source_table": "t"}]} | settings)

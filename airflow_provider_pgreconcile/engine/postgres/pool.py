@@ -1,0 +1,126 @@
+"""The connections to each database, shared by the threads of an audit."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from functools import partial
+from queue import LifoQueue
+from typing import TypeVar
+
+from ..config import Config
+from ..errors import AuditError, ConnectionFailedError
+from ..model import Both, Side
+from .session import Connect, Session
+
+T = TypeVar("T")
+
+
+class Pool:
+    """Up to `max_connections` sessions, opened as they are needed. Each serves one thread at a time."""
+
+    def __init__(self, database: str, connect: Connect, config: Config) -> None:
+        self._new_session = partial(Session, database, connect, config)
+        self._sessions = [self._new_session() for _ in range(config.max_connections)]
+        self._extra: list[Session] = []
+        self._idle: LifoQueue[Session] = LifoQueue()
+        self._connecting = threading.Lock()
+        self._fault: AuditError | None = None
+        for session in self._sessions:
+            self._idle.put(session)
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        while not self._open(session := self._idle.get()):
+            pass
+        try:
+            yield session
+        finally:
+            self._idle.put(session)
+
+    def extra_session(self) -> Session:
+        """One beyond the limit, which the caller keeps to itself."""
+        self._extra.append(session := self._new_session())
+        return session
+
+    def stop(self) -> None:
+        """Cancels the running queries, and makes later ones fail."""
+        for session in self._sessions + self._extra:
+            session.refuse()
+
+    def disconnect(self) -> None:
+        for session in self._sessions:
+            session.close()
+
+    def _open(self, session: Session) -> bool:
+        """False if the session is given up: a server that allows no further connection only makes the audit slower."""
+        if session.is_open:
+            return True
+        with self._connecting:
+            try:
+                if self._fault:  # so that a hundred tables do not each wait for a server that is gone
+                    raise self._fault
+                session.open()
+            except AuditError as error:
+                if isinstance(error, ConnectionFailedError) and any(other.is_open for other in self._sessions):
+                    return False
+                self._fault = error
+                self._idle.put(session)
+                raise
+        return True
+
+
+class Link:
+    """A session on each side, working at the same time."""
+
+    def __init__(self, sessions: Both[Session], threads: ThreadPoolExecutor) -> None:
+        self.sessions = sessions
+        self._threads = threads
+
+    @staticmethod
+    @contextmanager
+    def between(pools: Both[Pool]) -> Iterator[Link]:
+        # The target first, so that one which does not answer holds none of the source's sessions.
+        with pools.target.session() as target, pools.source.session() as source, ThreadPoolExecutor(2) as threads:
+            link = Link(Both(source, target), threads)
+            try:
+                yield link
+            finally:
+                with suppress(AuditError):
+                    link.end()
+
+    def each(self, work: Callable[[Side], T]) -> Both[T]:
+        futures = Both.of(lambda side: self._threads.submit(work, side))
+        try:
+            done, _ = wait(futures, return_when="FIRST_EXCEPTION")
+            for future in futures:
+                if future in done:
+                    future.result()
+        except BaseException:
+            # Cancel until the work stops: a request that arrives between two statements does nothing.
+            while running := [side for side in Side if not futures[side].done()]:
+                for side in running:
+                    self.sessions[side].cancel()
+                wait(futures, timeout=0.2)
+            for session in self.sessions:
+                session.close()
+            raise
+        return futures.map(lambda future: future.result())
+
+    def end(self) -> None:
+        """Gives up the snapshots and locks."""
+        if any(session.in_transaction for session in self.sessions):
+            self.each(lambda side: self.sessions[side].end())
+
+
+def on_both_sides(work: Callable[[Side], T]) -> Both[T]:
+    """At the same time, for work that takes its own sessions. If both fail, the source's fault is raised."""
+    with ThreadPoolExecutor(1) as thread:
+        source = thread.submit(work, Side.SOURCE)
+        try:
+            target = work(Side.TARGET)
+        finally:
+            source.result()
+    return Both(source.result(), target)

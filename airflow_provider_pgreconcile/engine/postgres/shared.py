@@ -1,0 +1,46 @@
+"""One snapshot of the source for all targets, so that a scan which one has asked for also answers the others."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+from ..errors import AuditError
+from .pool import Pool
+from .session import Rows
+from .tables import Table
+
+
+class SharedSnapshot:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._answers: dict[str, Rows] = {}
+        self._asking: dict[str, threading.Lock] = {}
+
+    def answers(self, statements: Sequence[str], ask: Callable[[list[str]], list[Rows]]) -> list[Rows]:
+        """Asks only for those that nobody has asked for. If another's request fails, this one makes it again."""
+        with ExitStack() as locks:
+            for statement in sorted(set(statements) - self._answers.keys()):
+                locks.enter_context(self._asking.setdefault(statement, threading.Lock()))
+            wanted = [statement for statement in statements if statement not in self._answers]
+            if wanted:
+                self._answers.update(zip(wanted, ask(wanted), strict=True))
+        return [self._answers[statement] for statement in statements]
+
+
+@contextmanager
+def share_snapshot(source: Pool, tables: Iterable[Table]) -> Iterator[SharedSnapshot | None]:
+    """None if a table is locked or the server has no connection to spare. Each target then scans for itself."""
+    session, shared = source.extra_session(), None
+    try:
+        with suppress(AuditError):
+            # It waits while the targets are compared, which a server's limit on idle transactions would cut short.
+            session.begin(
+                "SELECT pg_export_snapshot()", tables, impatient=True, idle_in_transaction_session_timeout="0"
+            )
+            session.query()
+            shared = SharedSnapshot(session.opening_row[0])
+        yield shared
+    finally:
+        session.close()

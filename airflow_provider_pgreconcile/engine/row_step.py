@@ -1,0 +1,115 @@
+"""The row diffs of one target: small tables at a glance, then the others, then the looks that let findings settle."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from .couple import Couple
+from .errors import AuditError
+from .lanes import attempt, side_by_side
+from .model import RowOutcome, Unit
+from .postgres.shared import SharedSnapshot
+from .rows.compare import RowDiff, RowRecheck, Tools, scan_cost
+from .rows.look import Look
+from .rows.queries import Queries
+from .rows.reader import Reader
+
+_TABLES_PER_GLANCE = 50
+
+
+class RowStep:
+    """Units are known by their position."""
+
+    def __init__(
+        self, couple: Couple, units: Sequence[Unit], tools: Tools, shared: SharedSnapshot | None, lanes: int
+    ) -> None:
+        self._couple = couple
+        self._units = units
+        self._tools = tools
+        self._shared = shared
+        self._side_by_side = partial(side_by_side, lanes=lanes, stop=tools.stopping.set)
+        self._diffs: dict[int, RowDiff] = {}  # those that are under way
+        self._outcomes: dict[int, RowOutcome] = {}
+
+    def compare(self) -> list[RowOutcome]:
+        with suppress(AuditError):  # each table will meet the fault again in its own turn
+            self._couple.describe(map(self._couple.names, self._units))
+        try:
+            for position, unit in enumerate(self._units):
+                self._tools.progress.expect((unit.pair(self._couple.target), unit.shard), self._cost(position))
+                self._guarded(self._prepare, position)
+            self._side_by_side(self._glance, self._small_groups())
+            # The largest first, so that none is left to run alone at the end.
+            self._side_by_side(partial(self._guarded, self._run), sorted(self._diffs, key=self._cost, reverse=True))
+            self._settle()
+        finally:
+            for diff in self._diffs.values():
+                diff.close()
+        return [self._outcomes[position] for position in range(len(self._units))]
+
+    def _prepare(self, position: int) -> None:
+        couple, unit, tools = self._couple, self._units[position], self._tools
+        entry = couple.config.entry_for(unit)
+        comparison = couple.comparison(entry, couple.names(unit), couple.variables(unit), tools.now)
+        queries = Queries(comparison, couple.servers, tools.store.digest_key, tools.secret)
+        kind = RowRecheck if unit.run.is_recheck else RowDiff
+        self._diffs[position] = kind(unit, unit.pair(couple.target), queries, tools)
+
+    def _small_groups(self) -> list[list[int]]:
+        small: dict[SharedSnapshot | None, list[int]] = {}
+        for position, diff in self._diffs.items():
+            if diff.suits_a_glance:
+                small.setdefault(self._snapshot_for(position), []).append(position)
+        size = _TABLES_PER_GLANCE
+        return [group[start : start + size] for group in small.values() for start in range(0, len(group), size)]
+
+    def _glance(self, group: list[int]) -> None:
+        equal = []
+        # Each table will meet a fault again in its own turn, if it is its own.
+        with suppress(Exception), self._couple.link() as link:
+            equal = Look.glance_at([self._diffs[n].look for n in group], Reader(link, self._snapshot_for(group[0])))
+        for position, is_equal in zip(group, equal, strict=False):
+            if is_equal:
+                self._guarded(self._finish_unless_settling, position)
+
+    def _run(self, position: int) -> None:
+        with self._couple.link() as link:
+            self._diffs[position].run(Reader(link, self._snapshot_for(position)))
+        self._finish_unless_settling(position)
+
+    def _settle(self) -> None:
+        while due := {position: diff.settling.due for position, diff in self._diffs.items() if diff.settling}:
+            self._tools.stopping.wait(min(due.values()) - time.monotonic())
+            ready = [position for position in due if due[position] <= time.monotonic() or self._tools.stopping.is_set()]
+            self._side_by_side(partial(self._guarded, self._look_again), ready)
+
+    def _look_again(self, position: int) -> None:
+        with self._couple.link() as link:
+            self._diffs[position].look_again(link)
+        self._finish_unless_settling(position)
+
+    def _finish_unless_settling(self, position: int) -> None:
+        diff = self._diffs[position]
+        if not diff.settling or diff.settling.is_over:
+            self._conclude(position, diff.finish())
+
+    def _guarded(self, step: Callable[[int], None], position: int) -> None:
+        if failure := attempt(partial(step, position)):
+            unit = self._units[position]
+            self._conclude(position, RowOutcome(pair=unit.pair(self._couple.target), shard=unit.shard, failure=failure))
+
+    def _conclude(self, position: int, outcome: RowOutcome) -> None:
+        self._outcomes[position] = outcome
+        self._tools.progress.advance((outcome.pair, outcome.shard), None)
+        if diff := self._diffs.pop(position, None):
+            diff.close()
+
+    def _snapshot_for(self, position: int) -> SharedSnapshot | None:
+        return self._shared if len(self._units[position].targets) > 1 else None
+
+    def _cost(self, position: int) -> float:
+        table = self._couple.catalogs.source.tables.get(self._units[position].source_table)
+        return scan_cost(table, table.estimated_rows) if table else 0

@@ -1,0 +1,153 @@
+"""One look at a pair of tables: a snapshot of each, and the findings between the two."""
+
+from __future__ import annotations
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ..model import Both, Side, Snapshot
+from ..postgres.session import Rows
+from ..postgres.snapshot import read_snapshot, snapshot_query
+from .cells import Judge
+from .classify import Classifier
+from .fetch import Fetcher
+from .locate import Located, Locator, Tuning
+from .past import Past
+from .queries import Queries, Selection
+from .reader import Reader
+from .spool import batches
+from .workbench import Desk, Workbench
+
+Announce = Callable[[str, int], None]
+
+
+class Look:
+    def __init__(
+        self,
+        queries: Queries,
+        scope: Selection,
+        tuning: Tuning,
+        announce: Announce = lambda *_: None,
+        whole: bool = True,
+    ) -> None:
+        """Unless it is `whole`, it only finds what differs, and its counts mean nothing."""
+        self._queries = queries
+        self._comparison = comparison = queries.comparison
+        self._scope = scope
+        self._tuning = tuning
+        self._announce = announce
+        self._whole = whole
+        self._unique = Both.of(comparison.unique_on)
+        self._judges = {field: Judge(field) for field in comparison.fields if field.lenient}
+        self._fetcher: Fetcher
+        self._spared: Side | None = None
+        self.snapshots: Both[Snapshot]
+        self.rows = Both(0, 0)
+        self.deleted = Both(0, 0)
+        self.source_keys = 0  # known only where neither side has a unique key
+        self.allowed: Counter[Side] = Counter()  # rows that the other side may lack, by the side that holds them
+        self.full_scan_because: str | None = None
+
+    def locate(self, reader: Reader, since: Past | None = None) -> bool:
+        """Whether any row may differ. With `since`, rows that have not been written since are left unread if can be."""
+        for side in Side:
+            reader.begin(side, self._snapshot_query(side), [self._comparison.tables[side]])
+        if any(map(self._census, Side)):
+            self._announce("counting", self._comparison.tables.source.estimated_rows)
+            self._take_census(reader.ask(self._census))
+        located = self._locate(reader, since)
+        self._take_snapshots(reader.opening_rows())
+        self.rows = located.rows
+        self._fetcher = Fetcher(reader.link, self._queries, self._judges, located)
+        self._spared = located.spared
+        self._count_spared()
+        return self._fetcher.has_work
+
+    def classify(self, bench: Workbench, fetched: Callable[[], None], found: Callable[[Desk, str], None]) -> None:
+        """Follows `locate`. Calls `fetched` once the servers are done, and `found` with each query for findings."""
+        with tempfile.TemporaryDirectory(prefix="pgreconcile-") as scratch:
+            self._announce("fetching", 3 * self._fetcher.estimated_rows)
+            with ThreadPoolExecutor() as meanwhile:
+                meanwhile.submit(bench.prepare, with_functions=False)
+                groups = self._fetcher.fetch(Path(scratch), self._tuning.batch_bytes)
+            self._count_spared()
+
+            self._announce("classifying", 2 * self._fetcher.estimated_rows)
+            fetched()
+            for group in groups:
+                for batch in batches(group.spools, self._tuning.batch_bytes):
+                    with bench.desk(self._judges.values(), batch.is_large) as desk:
+                        classifier = Classifier(desk, self._comparison, group.fields, self._judges)
+                        classifier.load(batch)
+                        if self._comparison.needs_every_key:
+                            self.source_keys += classifier.source_keys()
+                        for findings in classifier.findings():
+                            found(desk, findings)
+                        self.allowed += classifier.allowed
+
+    def _locate(self, reader: Reader, since: Past | None) -> Located:
+        locator = Locator(reader, self._queries, self._scope, self._tuning, self._announce)
+        if since:
+            self._take_snapshots(reader.opening_rows())
+            self.full_scan_because = since.why_not_incremental(self.snapshots)
+            if (own := since.own) and not self.full_scan_because:
+                return locator.locate_since(own.snapshots, since.flagged(own))
+        return locator.locate(self._unique)
+
+    def _count_spared(self) -> None:
+        if spared := self._spared:
+            self.allowed[spared.other] = self._fetcher.unfetched[spared.other] - self._fetcher.unfetched[spared]
+
+    @property
+    def _counts_keys(self) -> bool:
+        return self._whole and not (self._comparison.local_key or any(map(self._comparison.unique_on, Side)))
+
+    def _counts_deleted(self, side: Side) -> bool:
+        return self._whole and bool(self._comparison.deleted[side])
+
+    def _census(self, side: Side) -> list[str]:
+        """The counts that the sums of fingerprints do not give."""
+        return [
+            *([self._queries.distinct_keys(self._scope)] if self._counts_keys and side is Side.SOURCE else []),
+            *([self._queries.deleted_rows(side, self._scope)] if self._counts_deleted(side) else []),
+        ]
+
+    def _take_census(self, answers: Both[list[Rows]]) -> None:
+        if self._counts_keys:
+            [(self.source_keys, unique)] = answers.source[0]
+            self._unique = Both(bool(unique), False)
+        self.deleted = Both.of(lambda side: answers[side][-1][0][0] if self._counts_deleted(side) else 0)
+
+    def _snapshot_query(self, side: Side) -> str:
+        return snapshot_query(self._comparison.tables[side], self._queries.servers[side])
+
+    def _take_snapshots(self, rows: Both[tuple[object, ...]]) -> None:
+        self.snapshots = Both.of(lambda side: read_snapshot(rows[side], self._comparison.tables[side], side))
+
+    def _glance(self, side: Side) -> list[str]:
+        fingerprint = self._queries.fingerprint(side, self._comparison.fields)
+        sums = self._queries.bucket_sums(side, self._scope, 1, fingerprint)
+        return [self._snapshot_query(side), sums, *self._census(side)]
+
+    def _take_if_equal(self, answers: Both[list[Rows]]) -> bool:
+        sums = answers.map(lambda answer: answer[1][0])
+        if sums.source != sums.target:
+            return False
+        self._take_snapshots(answers.map(lambda answer: answer[0][0]))
+        self._take_census(answers.map(lambda answer: answer[2:]))
+        self.rows = sums.map(lambda row: row[0])
+        return True
+
+    @staticmethod
+    def glance_at(looks: Sequence[Look], reader: Reader) -> list[bool]:
+        """Completes in one round trip those of many looks at small tables that find them equal."""
+        statements = Both.of(lambda side: [look._glance(side) for look in looks])
+        for side in Side:
+            # A table that is locked is left to its own turn, where its wait holds up no other.
+            reader.begin(side, "SELECT", [look._comparison.tables[side] for look in looks], impatient=True)
+        answers = reader.ask(lambda side: [statement for own in statements[side] for statement in own]).map(iter)
+        by_look = Both.of(lambda side: [[next(answers[side]) for _ in own] for own in statements[side]])
+        return [look._take_if_equal(Both(*own)) for look, *own in zip(looks, *by_look, strict=True)]

@@ -1,0 +1,48 @@
+"""Queries on both sides of a link, within one snapshot for each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ..model import Both, Side
+from ..postgres.pool import Link
+from ..postgres.session import Rows
+from ..postgres.shared import SharedSnapshot
+from ..postgres.tables import Table
+
+
+@dataclass(frozen=True)
+class Reader:
+    link: Link
+    shared: SharedSnapshot | None = None  # of the source
+
+    def begin(self, side: Side, opening: str, tables: Iterable[Table], impatient: bool = False) -> None:
+        if self.shared and side is Side.SOURCE:
+            self.link.sessions.source.begin(opening, impatient=impatient, snapshot=self.shared.name)
+        else:
+            self.link.sessions[side].begin(opening, tables, impatient)
+
+    def ask(
+        self,
+        statements: Callable[[Side], list[str]],
+        settings: Callable[[Side], str] | None = None,
+        common: bool = True,
+    ) -> Both[list[Rows]]:
+        """`common` says that other targets are likely to send the source the same statements."""
+
+        def ask_side(side: Side) -> list[Rows]:
+            def send(wanted: list[str]) -> list[Rows]:
+                return self.link.sessions[side].query(settings(side) if settings else "SELECT", *wanted)[1:]
+
+            if not (wanted := statements(side)):
+                return []
+            return self.shared.answers(wanted, send) if self.shared and common and side is Side.SOURCE else send(wanted)
+
+        return self.link.each(ask_side)
+
+    def opening_rows(self) -> Both[tuple[object, ...]]:
+        sessions = self.link.sessions
+        if any(session.is_beginning for session in sessions):
+            self.link.each(lambda side: sessions[side].is_beginning and sessions[side].query())
+        return sessions.map(lambda session: session.opening_row)

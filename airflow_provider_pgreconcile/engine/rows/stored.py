@@ -1,0 +1,32 @@
+"""DuckDB's SQL for reading findings. docs/output.md describes their columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+
+from ..model import Status
+from ..sqltext import quote_text
+
+REAL = f"status NOT IN ('{Status.SAME}', '{Status.SAME_AFTER_NORMALIZATION}')"
+MISMATCHING_CELLS = f"list_filter(cells, lambda c: c.status = '{Status.VALUE_MISMATCH}')"
+# The same for a key in all looks at a pair of tables.
+KEY_ID = "hash(coalesce(identity, key::VARCHAR) || ' ' || nth)"
+
+
+def read_findings(files: Iterable[Path]) -> str:
+    paths = ", ".join(quote_text(str(file)) for file in files)
+    return f"read_parquet([{paths}], hive_partitioning = false, union_by_name = true)"
+
+
+def timestamp(moment: datetime) -> str:
+    return f"make_timestamp({round(moment.timestamp() * 10**6)})"
+
+
+def values_digest(secret: str) -> str:
+    """Stays the same while what differs does: the mismatching cells or, where those do not tell, the whole rows."""
+    cells = f"list_transform({MISMATCHING_CELLS}, lambda c: concat(c.column, ':', md5(c.source), ':', md5(c.target)))"
+    masked = f"list_bool_or(list_transform({MISMATCHING_CELLS}, lambda c: c.masked))"
+    return f"""md5({quote_text(secret)} || status || if(status = '{Status.VALUE_MISMATCH}' AND NOT {masked},
+        array_to_string(list_sort({cells}), ' '), concat(source_digest, ':', target_digest)))"""

@@ -1,0 +1,44 @@
+"""Counts the source's rows that are in no target's slice, since nothing audits them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from .config import Config
+from .lanes import attempt
+from .model import Failure, Side, TableName, Unassigned, Unit
+from .postgres.catalog import Catalog
+from .sqltext import fill_vars, quote_name, var_names
+
+
+def count_unassigned(config: Config, units: Sequence[Unit], source: Catalog) -> list[Unassigned]:
+    """Every target of the config has its slice, also one that is offline or was not asked for."""
+    entries: dict[TableName, set[int]] = {}
+    for unit in units:
+        entries.setdefault(unit.source_table, set()).add(unit.entry)
+    found = []
+    for table, positions in entries.items():
+        if query := _query(config, table, sorted(positions)):
+            answer = attempt(partial(source.ask, query))
+            outcome = {"failure": answer} if isinstance(answer, Failure) else {"rows": answer[0][0][0]}
+            found.append(Unassigned.model_validate({"table": str(table), **outcome}))
+    return found
+
+
+def _query(config: Config, table: TableName, positions: list[int]) -> str | None:
+    """A row counts if some entry's conditions without vars let it through, and no entry's slice holds it."""
+    meant, is_sliced = [], False
+    slices: dict[str, None] = {}  # without repeats
+    for entry in (config.tables[position] for position in positions):
+        conditions = entry.conditions(Side.SOURCE)
+        is_sliced |= any(map(var_names, conditions))
+        live = [f"({deleted}\n) IS NOT TRUE" for deleted in filter(None, [entry.deletion(Side.SOURCE)])]
+        meant.append(_all_of([text for text in conditions + live if not var_names(text)], {}))
+        slices |= dict.fromkeys(_all_of(conditions, target.vars) for target in config.targets.values())
+    rows = f"FROM {quote_name(*table)} WHERE ({' OR '.join(meant)}) AND ({' OR '.join(slices)}) IS NOT TRUE"
+    return f"SELECT count(*) {rows}" if is_sliced else None
+
+
+def _all_of(conditions: list[str], variables: dict[str, str]) -> str:
+    return " AND ".join(f"({fill_vars(text, variables)})" for text in conditions) or "true"

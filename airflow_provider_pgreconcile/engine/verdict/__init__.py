@@ -1,0 +1,113 @@
+"""From what the steps found to verdicts, each with its reasons."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+
+from ..config import Config, Policy, TableEntry
+from ..model import (
+    AnyOutcome,
+    AuditResult,
+    Drift,
+    Failure,
+    Memory,
+    Pair,
+    Plan,
+    Reason,
+    RowOutcome,
+    SchemaOutcome,
+    Shard,
+    Verdict,
+    on_target,
+)
+from .drift import AcceptedDrift, drift_reasons
+from .reasons import errors
+from .table import judge_table
+from .targets import Attendance
+
+
+def conclude(config: Config, plan: Plan, schemas: Sequence[SchemaOutcome], rows: Sequence[RowOutcome]) -> AuditResult:
+    """Every planned result must be there. One that is absent is an error."""
+    attendance = Attendance(config, plan, (outcome.failure for outcome in (*schemas, *rows)))
+    accepted = AcceptedDrift(config.accept, plan.memory.pins, plan.run.started_at.date())
+    tables, notes = [], []
+    for policy, schema, outcome in _outcomes(config, plan, schemas, rows):
+        if config.excuses(outcome.failure):
+            notes.append(f"{outcome.pair} was not checked: the connection was lost.")
+            continue
+        if config.excuses(schema.failure):
+            notes.append(f"The schema of {outcome.pair} was not checked: the connection was lost.")
+        failure = None if config.excuses(schema.failure) else schema.failure
+        schema = schema.model_copy(update={"drift": accepted.mark(schema.drift), "failure": failure})
+        tables.append(judge_table(policy, outcome, schema, plan.run.is_recheck))
+
+    drift = {position: accepted.mark(items) for position, items in plan.drift.items()}
+    reasons = [*errors([plan.failure]), *attendance.reasons(), *_outside_tables(config, plan, drift)]
+    verdicts = [reason.verdict for reason in reasons] + [table.verdict for table in tables]
+    if not (plan.is_partial or attendance.offline or Verdict.ERROR in verdicts):
+        notes += _unused_accepts(config, plan, accepted.used.union(*(table.rows.accepts_used for table in tables)))
+    notes += _expired_accepts(config, plan)
+    pins = accepted.pins | {name: pin for table in tables for name, pin in table.rows.pins.items()}
+    return AuditResult(
+        run=plan.run,
+        targets=plan.targets,
+        unreachable=attendance.unreachable,
+        offline=attendance.offline,
+        last_seen=attendance.last_seen,
+        unassigned={one.table: one.rows for one in plan.unassigned if not one.failure},
+        notes=notes,
+        memory=Memory() if plan.run.is_recheck else attendance.memory.merge(Memory(pins=pins)),
+        tables=tables,
+        drift=[item for items in drift.values() for item in items],
+        reasons=reasons,
+    )
+
+
+def _outcomes(
+    config: Config, plan: Plan, schemas: Sequence[SchemaOutcome], rows: Sequence[RowOutcome]
+) -> Iterator[tuple[Policy, SchemaOutcome, RowOutcome]]:
+    for outcome in plan.unresolved:
+        yield config, SchemaOutcome(pair=outcome.pair), RowOutcome(pair=outcome.pair, failure=outcome.failure)
+
+    planned: dict[Pair, tuple[TableEntry, list[Shard]]] = {}
+    for target in plan.targets:
+        for unit in (unit for unit in plan.units if target in unit.targets):
+            planned.setdefault(unit.pair(target), (config.entry_for(unit), []))[1].append(unit.shard)
+    schema_by_pair = {outcome.pair: outcome for outcome in schemas}
+    rows_by_shard = {(outcome.pair, outcome.shard): outcome for outcome in rows}
+    for pair, (entry, shards) in planned.items():
+        parts = [rows_by_shard.get((pair, shard)) or _absent(RowOutcome, pair, "table diff") for shard in shards]
+        # A fault that is excused must not hide one that is not.
+        parts.sort(key=lambda part: config.excuses(part.failure))
+        schema = schema_by_pair.get(pair) or _absent(SchemaOutcome, pair, "schema diff")
+        yield entry, schema, reduce(RowOutcome.merge, parts)
+
+
+def _absent(kind: type[AnyOutcome], pair: Pair, step: str) -> AnyOutcome:
+    message = f"The {step} left no result. See its task's log, and check that the task is upstream of the report."
+    return kind(pair=pair, failure=Failure(message=message))
+
+
+def _outside_tables(config: Config, plan: Plan, drift: dict[int, list[Drift]]) -> Iterator[Reason]:
+    for position, items in drift.items():
+        for target in plan.targets:
+            own = [item for item in items if item.target == target]
+            for reason in drift_reasons(config.tables[position], own):
+                yield reason.model_copy(update={"text": on_target(reason.text, target), "target": target})
+    for one in plan.unassigned:
+        if one.failure:
+            text = f"Cannot count the rows of {one.table} that are in no target's slice. {one.failure.message}"
+            yield Reason(verdict=Verdict.ERROR, text=text)
+
+
+def _unused_accepts(config: Config, plan: Plan, used: set[int]) -> Iterator[str]:
+    for position, entry in enumerate(config.accept):
+        if position not in used and entry.expires >= plan.run.started_at.date():
+            yield f"accept[{position}] matches no finding. Remove it, or spell its table and key as the report does."
+
+
+def _expired_accepts(config: Config, plan: Plan) -> Iterator[str]:
+    for position, entry in enumerate(config.accept):
+        if entry.expires < plan.run.started_at.date():
+            yield f"accept[{position}] expired on {entry.expires}, so what it accepted counts again."

@@ -1,0 +1,45 @@
+"""What schema drift comes to, once the config's `accept` has been applied."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+
+from ..config import Accept, Policy
+from ..model import Drift, Pin, Reason, Severity, digest
+from .reasons import accepted, counted, fault, warning
+
+
+class AcceptedDrift:
+    """On each target, an entry holds for the drift that it first met there."""
+
+    def __init__(self, entries: Sequence[Accept], pins: Mapping[str, Pin], today: date) -> None:
+        self._entries = {position: entry for position, entry in enumerate(entries) if entry.expires >= today}
+        self._earlier = pins
+        self.pins: dict[str, Pin] = {}
+        self.used: set[int] = set()
+
+    def mark(self, drift: Sequence[Drift]) -> list[Drift]:
+        return [item.model_copy(update={"accepted": self._reason(item)}) for item in drift]
+
+    def _reason(self, item: Drift) -> str | None:
+        reason, values = None, digest(item.kind, item.column, item.detail)
+        for position, entry in self._entries.items():
+            if entry.covers_drift(item):
+                self.used.add(position)
+                name = entry.pin_id(item.target, item.table)
+                if name not in self._earlier:
+                    self.pins.setdefault(name, Pin(values=[], expires=entry.expires)).values.append(values)
+                if values in (self._earlier.get(name) or self.pins[name]).values:
+                    reason = entry.reason
+        return reason
+
+
+def drift_reasons(policy: Policy, drift: Sequence[Drift]) -> Iterator[Reason]:
+    counting = [item for item in drift if not item.accepted]
+    if breaking := sum(item.breaking for item in counting):
+        yield fault(policy, Severity.CRITICAL, counted(breaking, "breaking schema difference"))
+    if harmless := len(counting) - breaking:
+        yield warning(policy, counted(harmless, "harmless schema difference"))
+    if known := len(drift) - len(counting):
+        yield accepted(known, "schema difference")

@@ -1,0 +1,10 @@
+name: replica
+strict: true                            # no grace: what does not settle fails
+settle: 10s                             # at least twice the usual lag
+
+databases:
+  source: {url: "${PRIMARY_URL}"}
+  target: {url: "${REPLICA_URL}"}
+
+tables:
+  - source_table: "public.pgbench_*"

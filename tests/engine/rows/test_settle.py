@@ -1,0 +1,55 @@
+import itertools
+
+import pytest
+
+from airflow_provider_pgreconcile.engine.rows.compare import RowDiff
+
+ROWS = """CREATE TABLE t (id int PRIMARY KEY, n int, v text);
+    INSERT INTO t SELECT n, 0, 'a' FROM generate_series(1, 50) n"""
+
+
+@pytest.fixture
+def before_each_look(monkeypatch):
+    def install(write):
+        looks, look_again = itertools.count(1), RowDiff.look_again
+        monkeypatch.setattr(RowDiff, "look_again", lambda *arguments: (write(next(looks)), look_again(*arguments)))
+
+    return install
+
+
+@pytest.mark.parametrize("entry", [{}, {"column_settings": {"id": {"normalizer": "normalize_casing"}}}])
+def test_findings_that_go_away_settle_and_the_others_stay(dbs, before_each_look, entry):
+    lagging = "UPDATE t SET v = 'b' WHERE id = 1; INSERT INTO t VALUES (0); DELETE FROM t WHERE id = 2"
+    dbs.load(ROWS, source=f"{lagging}; UPDATE t SET v = 'lost' WHERE id = 3")
+    before_each_look(lambda look: look == 2 and dbs.target.sql(f"{lagging}; UPDATE t SET v = 'later' WHERE id = 4"))
+    audited = dbs.audit({"source_table": "t", "key_columns": "id", **entry}, settle="1.5s")
+    assert (audited.counts, audited.table.rows.settled) == ({"same": 50, "value_mismatch": 1}, 3)
+    assert [finding.key for finding in audited.report.findings(audited.table)] == [["3"]]
+
+
+def test_it_ends_as_soon_as_nothing_is_left_to_wait_for(dbs, before_each_look):
+    dbs.load(ROWS, source="UPDATE t SET v = 'b' WHERE id < 3")
+    before_each_look(lambda _: dbs.target.sql("UPDATE t SET v = 'b' WHERE id = 1"))
+    accept = [{"table": "t", "key": 2, "reason": "known", "expires": "2999-01-01"}]
+    assert dbs.audit(settle="1d", accept=accept).counts == {"same": 49, "value_mismatch": 1}
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "verdict"),
+    [
+        pytest.param("n = n + 1", "n = n + 1", "pass", id="behind"),
+        pytest.param("n = n + 1", "n = n", "fail", id="stuck"),
+        pytest.param("n = n + 1", "n = n + 1, v = 'b'", "fail", id="behind-and-wrong-in-another-column"),
+    ],
+)
+def test_a_busy_row_that_never_agrees(dbs, before_each_look, source, target, verdict):
+    dbs.load(ROWS, source="UPDATE t SET n = 1 WHERE id = 1")
+    before_each_look(lambda _: dbs.load("", *(f"UPDATE t SET {own} WHERE id = 1" for own in (source, target))))
+    audited = dbs.audit(settle="1s", strict=True)
+    assert (audited.verdict, audited.left_out) == (verdict, {"still_changing": 1} if verdict == "pass" else {})
+
+
+def test_a_conflict_that_arises_while_settling_stays(dbs, before_each_look):
+    dbs.load(ROWS, source="UPDATE t SET n = 1 WHERE id = 1")
+    before_each_look(lambda _: dbs.load("", *(f"UPDATE t SET n = {n} WHERE id = 1" for n in (2, 3))))
+    assert dbs.audit(settle="1s").verdict == "fail"

@@ -1,0 +1,68 @@
+import pytest
+
+from tests.harness import night
+
+ROWS = "CREATE TABLE t (id int PRIMARY KEY, v text, w text); INSERT INTO t VALUES (1, 'a', 'a'), (2, 'a', 'a')"
+
+
+def accept(**subject):
+    return [{"table": "t", "reason": "Resurveyed", "expires": night(5).date(), **subject}]
+
+
+@pytest.mark.parametrize("change", ["UPDATE t SET v = 'b' WHERE id = 1", "DELETE FROM t WHERE id = 1"])
+def test_an_accepted_finding_is_shown_and_does_not_fail_until_its_date_passes(dbs, change):
+    dbs.load(ROWS, target=change)
+    first, last, late = (dbs.audit(accept=accept(key=[1]), strict=True, at=night(number)) for number in (0, 5, 6))
+    assert (first.verdict, last.verdict, late.verdict) == ("warn", "warn", "fail")
+    assert "accepted: Resurveyed" in last.terminal
+    assert (last.summary["tables"][0]["accepted"], last.table.overdue) == (1, 0)
+    assert "accept[0] expired on" in late.terminal
+
+
+@pytest.mark.parametrize("mask", [False, True])
+def test_it_counts_again_when_its_values_change_until_the_entry_is_edited(dbs, mask):
+    def audit(**changes):
+        entry = {"source_table": "t", "column_settings": {"v": {"mask": mask}}}
+        return dbs.audit(entry, accept=accept(key=1, **changes), keep_runs=1)
+
+    dbs.load(ROWS, target="UPDATE t SET v = 'b' WHERE id = 1")
+    assert audit().verdict == "warn"
+    dbs.target.sql("UPDATE t SET v = 'a'")
+    assert "accept[0] matches no finding" in audit().terminal
+    dbs.target.sql("UPDATE t SET v = 'c' WHERE id = 1")
+    for _ in range(2):
+        lapsed = audit()
+        assert lapsed.verdict == "fail"
+        assert "was accepted, but its values have changed" in lapsed.terminal
+    assert audit(reason="Looked again").verdict == "warn"
+
+
+def test_it_means_the_values_of_the_last_report(dbs):
+    dbs.load(ROWS, target="UPDATE t SET v = 'b' WHERE id = 1").audit()
+    dbs.target.sql("UPDATE t SET v = 'c' WHERE id = 1")
+    assert dbs.audit(accept=accept(key=1)).verdict == "fail"
+
+
+def test_it_outlasts_an_edit_that_both_sides_have(dbs):
+    dbs.load(ROWS, target="UPDATE t SET v = 'b' WHERE id = 1").audit(accept=accept(key=1))
+    assert dbs.load("UPDATE t SET w = 'b'").audit(accept=accept(key=1)).verdict == "warn"
+
+
+@pytest.mark.parametrize("subject", [{"key": 2}, {"key": [1, 1]}, {"key": 1, "target": "x"}, {"key": 1, "table": "u"}])
+def test_it_covers_nothing_else(dbs, subject):
+    dbs.load(ROWS, target="UPDATE t SET v = 'b' WHERE id = 1")
+    assert dbs.audit(accept=accept(**subject)).verdict == "fail"
+
+
+def test_keys_with_null_and_quotes(dbs):
+    dbs.load("CREATE TABLE t (a text, b text)", target="INSERT INTO t VALUES (NULL, 'it''s')")
+    assert dbs.audit(accept=accept(key=[None, "it's"]), strict=True).verdict == "warn"
+
+
+def test_accepted_drift_counts_again_when_it_changes(dbs):
+    entries = accept(column="w") + accept(kind="missing_table", table="u")
+    dbs.load(ROWS, source="CREATE TABLE u ()", target="ALTER TABLE t ALTER w TYPE varchar(9)")
+    known = dbs.audit("public.*", accept=entries, strict=True)
+    assert (known.verdict, [item["accepted"] for item in known.summary["schema"]]) == ("warn", ["Resurveyed"] * 2)
+    dbs.target.sql("ALTER TABLE t DROP w")
+    assert dbs.audit("public.*", accept=entries).verdict == "fail"
