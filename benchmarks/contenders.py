@@ -36,7 +36,7 @@ class Job:
     folder: Path
     settings: dict[str, Any]
 
-    def write_config(self, databases: Sequence[object], tables: object, **settings: object) -> Path:
+    def write_config(self, databases: Sequence[object], tables: object, /, **settings: object) -> Path:
         path = self.folder / "audit.yaml"
         sides = dict(zip(("source", "target"), databases, strict=True))
         path.write_text(yaml.safe_dump({"databases": sides, "tables": tables, **settings}))

@@ -6,6 +6,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 
 from ..model import Both, Side, Snapshot
@@ -148,6 +149,6 @@ class Look:
         for side in Side:
             # A table that is locked is left to its own turn, where its wait holds up no other.
             reader.begin(side, "SELECT", [look._comparison.tables[side] for look in looks], impatient=True)
-        answers = reader.ask(lambda side: [statement for own in statements[side] for statement in own]).map(iter)
+        answers = reader.ask(lambda side: [*chain(*statements[side])], last=True).map(iter)
         by_look = Both.of(lambda side: [[next(answers[side]) for _ in own] for own in statements[side]])
         return [look._take_if_equal(Both(*own)) for look, *own in zip(looks, *by_look, strict=True)]

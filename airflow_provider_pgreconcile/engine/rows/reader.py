@@ -28,12 +28,17 @@ class Reader:
         statements: Callable[[Side], list[str]],
         settings: Callable[[Side], str] | None = None,
         common: bool = True,
+        last: bool = False,
     ) -> Both[list[Rows]]:
-        """`common` says that other targets are likely to send the source the same statements."""
+        """`common` says that other targets are likely to send the source the same statements.
+
+        `last` ends the transactions in the same round trip.
+        """
 
         def ask_side(side: Side) -> list[Rows]:
             def send(wanted: list[str]) -> list[Rows]:
-                return self.link.sessions[side].query(settings(side) if settings else "SELECT", *wanted)[1:]
+                all_statements = [settings(side) if settings else "SELECT", *wanted, *["ROLLBACK"] * last]
+                return self.link.sessions[side].query(*all_statements)[1 : len(wanted) + 1]
 
             if not (wanted := statements(side)):
                 return []
