@@ -10,7 +10,7 @@ from .engine.audit import Audit
 from .engine.errors import AuditError
 from .engine.findings import Finding, Sample
 from .engine.history import History
-from .engine.model import AuditResult, Pair, Run, SchemaOutcome, Verdict
+from .engine.model import AuditResult, Group, GroupSample, Pair, Run, SchemaOutcome, Verdict
 from .engine.store import HTML_FILE, RESULT_FILE, SUMMARY_FILE, Store
 from .engine.verdict import conclude
 from .reports.html import load_template, render_html
@@ -19,6 +19,8 @@ from .reports.summary import render_summary
 
 log = logging.getLogger(__name__)
 
+_IN_THE_HISTORY = {"tables": {"__all__": {"rows": {"baselines"}}}, "aggregates": {"__all__": {"outcome": {"gaps"}}}}
+
 
 def run_audit(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
     audit.store.start(run)
@@ -26,11 +28,12 @@ def run_audit(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
     schemas = audit.compare_schemas(plan.units)
     with ThreadPoolExecutor() as meanwhile:
         meanwhile.submit(load_template)
-        return conclude(audit.config, plan, schemas, audit.compare_rows(plan.units))
+        rows, aggregates = audit.compare_rows(plan.units), audit.check_aggregates(plan.checks)
+    return conclude(audit.config, plan, schemas, rows, aggregates)
 
 
 def run_recheck(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
-    """Looks again at the keys that are flagged, and at nothing else. The history stays as it is."""
+    """Looks again at the keys that are flagged and the aggregates that were off, and at nothing else."""
     latest = next((result for result in audit.history.results() if not result.run.is_recheck), None)
     if latest is None:
         raise AuditError(f"There is no run in {audit.store.location()} to recheck. Run the audit first.")
@@ -39,9 +42,14 @@ def run_recheck(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult
     audit.store.start(run)
     # For a target that was away, that run flagged nothing.
     present = [target for target in audit.couples if target not in latest.offline]
-    plan = audit.plan(run, only, present or None).model_copy(update={"drift": {}})
+    plan = audit.plan(
+        run.model_copy(update={"as_of": latest.run.as_of or latest.run.started_at}), only, present or None
+    )
+    off = {check.pair.check for check in latest.aggregates if check.outcome.groups_off}
+    plan = plan.model_copy(update={"drift": {}, "checks": [unit for unit in plan.checks if unit.check in off]})
     rows = audit.compare_rows(plan.units)
-    result = conclude(audit.config, plan, [SchemaOutcome(pair=outcome.pair) for outcome in rows], rows)
+    schemas = [SchemaOutcome(pair=outcome.pair) for outcome in rows]
+    result = conclude(audit.config, plan, schemas, rows, audit.check_aggregates(plan.checks))
     flagged = [table for table in result.tables if table.error or any(table.history.values())]
     return result.model_copy(update={"tables": flagged})
 
@@ -50,29 +58,33 @@ def publish(result: AuditResult, store: Store, keep_runs: int | None, last_run_i
     """Stores the run. Files that cannot be read or written, the last run's among them, make the verdict `error`."""
     run, history = result.run, None
     samples: dict[Pair, list[Finding]] = {}
+    groups: dict[Pair, list[Group]] = {}
     try:
         store.start(run)
         history = History(store)
-        for table in result.tables:
-            for path in table.rows.sample_files:
-                samples.setdefault(table.rows.pair, []).extend(Sample.model_validate_json(store.read(path)).findings)
+        for rows in result.row_outcomes:
+            for path in rows.sample_files:
+                samples.setdefault(rows.pair, []).extend(Sample.model_validate_json(store.read(path)).findings)
+        for check in result.aggregates:
+            if check.outcome.sample_file:
+                groups[check.pair] = GroupSample.model_validate_json(store.read(check.outcome.sample_file)).groups
         if last_run_id:
             history.require(last_run_id)
     except AuditError as error:
         result = result.with_error(error)
 
-    report = Report(result, samples, *(store.location(f"{run.id}/{name}") for name in (HTML_FILE, SUMMARY_FILE)))
+    report = Report(
+        result, samples, groups, *(store.location(f"{run.id}/{name}") for name in (HTML_FILE, SUMMARY_FILE))
+    )
     try:
         # The history first: if it cannot be stored, no file must say that all is well.
         if history:
             history.add(result)
-        store.write(
-            f"{run.id}/{RESULT_FILE}", result.model_dump_json(exclude={"tables": {"__all__": {"rows": {"baselines"}}}})
-        )
+        store.write(f"{run.id}/{RESULT_FILE}", result.model_dump_json(exclude=_IN_THE_HISTORY))
         store.write(f"{run.id}/{HTML_FILE}", render_html(report))
         store.write(f"{run.id}/{SUMMARY_FILE}", render_summary(report))
     except AuditError as error:
-        return Report(result.with_error(error), samples)
+        return Report(result.with_error(error), samples, groups)
     try:
         if history:
             history.prune(run, keep_runs)

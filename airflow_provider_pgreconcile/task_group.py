@@ -5,9 +5,15 @@ from collections.abc import Mapping
 from inspect import signature
 from typing import Any
 
-from airflow.sdk import TaskGroup
+from airflow.sdk import BaseOperator, TaskGroup
 
-from .operators import PgReconcilePlanOperator, PgReconcileReportOperator, PgSchemaDiffOperator, PgTableDiffOperator
+from .operators import (
+    PgAggregateCheckOperator,
+    PgReconcilePlanOperator,
+    PgReconcileReportOperator,
+    PgSchemaDiffOperator,
+    PgTableDiffOperator,
+)
 
 
 class _PrivateConfig(UserDict[str, Any]):
@@ -19,7 +25,8 @@ class _PrivateConfig(UserDict[str, Any]):
 
 class PgReconcileTaskGroup(TaskGroup):
     """
-    Plan, then schema diff and table diff, each mapped over the table pairs, then report.
+    Plan, then schema diff and table diff, each mapped over the table pairs, then report. Aggregate checks are
+    mapped beside them, unless the arguments show that there are none.
 
     It takes the arguments of :class:`~airflow.sdk.TaskGroup`. Any others go to each of its tasks: those of
     :class:`~airflow_provider_pgreconcile.operators.PgReconcileOperator`, and Airflow's own such as ``pool``.
@@ -40,3 +47,10 @@ class PgReconcileTaskGroup(TaskGroup):
         self.table_diff = PgTableDiffOperator.partial(task_id="table_diff", **shared).expand(units=self.plan.output)
         self.report = PgReconcileReportOperator(task_id="report", **last, **shared)
         self.report.set_upstream([self.schema_diff, self.table_diff])
+        config = kwargs.get("config") or {}
+        if kwargs.get("aggregates") or not isinstance(config, Mapping) or config.get("aggregates"):
+            airflows_own = {key: value for key, value in kwargs.items() if key in signature(BaseOperator).parameters}
+            checks = self.plan.aggregate_checks(**airflows_own)
+            step = PgAggregateCheckOperator.partial(task_id="aggregate_check", **shared)
+            self.aggregate_check = step.expand(units=checks)
+            self.report.set_upstream(self.aggregate_check)

@@ -39,7 +39,7 @@ class Job:
     def write_config(self, databases: Sequence[object], tables: object, /, **settings: object) -> Path:
         path = self.folder / "audit.yaml"
         sides = dict(zip(("source", "target"), databases, strict=True))
-        path.write_text(yaml.safe_dump({"databases": sides, "tables": tables, **settings}))
+        path.write_text(yaml.safe_dump({"databases": sides, "tables": tables or None, **settings}))
         return path
 
 
@@ -69,6 +69,7 @@ def _our_config(job: Job) -> tuple[Path, Callable[[str], Answer]]:
         counts = sum((Counter(table["counts"]) for table in summary["tables"]), Counter[str]())
         return {
             "mismatches": counts["value_mismatch"] + counts["duplicate_key"],
+            "groups off": sum(check["groups_off"] for check in summary["aggregates"]),
             "forgiven": counts["same_after_normalization"],
             "missing": counts["only_in_source"] + counts["only_in_target"],
         }
@@ -129,6 +130,11 @@ def _tlf_pgreconcile(job: Job) -> Command:
 def _ace_method(job: Job) -> Command:
     script = Path(__file__).with_name("ace_method.py")
     return Command([sys.executable, script, *job.urls], lambda printed: {"mismatches": int(printed)})
+
+
+def bare_sql(*statements: str) -> Contender:
+    script = Path(__file__).with_name("bare_sql.py")
+    return Contender("bare SQL", lambda job: Command([sys.executable, script, *job.urls, *statements], None), True)
 
 
 COMMAND = Contender("pgreconcile", _command)

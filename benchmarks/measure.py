@@ -34,7 +34,8 @@ def measure(
     with ExitStack() as stack:
         relays = [stack.enter_context(Relay(one.port, workload.round_trip_seconds)) for one in clusters if relayed]
         urls = [cluster.url(port=relays[n].port if relayed else None) for n, cluster in enumerate(clusters)]
-        columns = f"SELECT attname FROM pg_attribute WHERE attrelid = '{workload.tables[0]['source_table']}'::regclass"
+        [first, *_] = workload.tables or workload.settings["aggregates"]
+        columns = f"SELECT attname FROM pg_attribute WHERE attrelid = '{first['source_table']}'::regclass"
         names = [name for (name,) in clusters[0].execute(f"{columns} AND attnum > 0")]
         fleet = {"databases": {"source": {"url": urls[0]}, "targets": fleet_on(clusters[1])}}
         settings = workload.settings | (fleet if "fleet" in workload.scripts else {})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
 from typing import Any
 
 from . import contenders as tools
@@ -40,11 +41,21 @@ def workloads(rows: int) -> list[Workload]:
         pairs = [_pair(f"{prefix}_{n}", f"{prefix}_{n}") for n in range(1, tables + 1)]
         return Workload(name, ["small"], pairs, {"mismatches": mismatches}, [tools.TLF_PGRECONCILE])
 
+    def aggregate(name: str, key: str, bare: str, groups_off: int, *others: Contender, **options: Any) -> Workload:
+        measures = {"rows": "count(*)", "total": "sum(amount)", "lat": "sum(lat)"}
+        check = _pair("inspections", "few", measures=measures, group_by=[key], **options)
+        sql = tools.bare_sql(*(bare.format(", ".join(measures.values()), table) for table in ("inspections", "few")))
+        answer = {"groups off": groups_off}
+        return Workload(name, ["inspections", "few"], [], answer, [sql, *others], settings={"aggregates": [check]})
+
     for_few = tools.reladiff("--bisection-factor", "512", "--bisection-threshold", "5000")
     for_many = tools.reladiff("--bisection-threshold", "100000")
     identical = Workload("identical", ["inspections"], [_pair("inspections", "inspections")])
     few = variant("few", "few", {"mismatches": rows // (rows // 100 + 11)}, for_few)
     equal_tables, ten_tables = small("200 equal tables", "equal", 200, 0), small("10 tables", "edited", 10, 10)
+    changed = range(rows // 100 + 11, rows + 1, rows // 100 + 11)
+    updated = {key: date(2024, 1, 1) + timedelta(seconds=key * 13.000007) for key in changed}
+    off_by_month = len({(day.year, day.month, key % 3) for key, day in updated.items()})
     in_airflow = (tools.OPERATOR, tools.TASK_GROUP, tools.EMPTY_DAG)
     sliced = [_pair(name, name, where="officer = :'officer'") for name in ("surveys", "members")]
     fleet = Workload("fleet", ["fleet"], [_pair("districts", "districts"), *sliced], {"mismatches": 5}, in_airflow)
@@ -70,6 +81,21 @@ def workloads(rows: int) -> list[Workload]:
         *(replace(one, name=f"{one.name}, 200 ms", round_trip_seconds=0.2, others=()) for one in (few, identical)),
         replace(equal_tables, name="200 equal tables, 200 ms", round_trip_seconds=0.2, others=()),
         *(replace(one, name=f"{one.name}, Airflow", others=in_airflow, count_bytes=False) for one in (ten_tables, few)),
+        aggregate(
+            "aggregate by month",
+            "severity",
+            "SELECT date_trunc('month', updated_at), severity, {} FROM {} GROUP BY 1, 2",
+            off_by_month,
+            *in_airflow,
+            window={"column": "updated_at", "every": "month", "last": 1200},
+        ),
+        aggregate(
+            "100,000 groups",
+            "part",
+            "SELECT id % 100000, {} FROM {} GROUP BY 1",
+            len({key % 100_000 for key in changed}),
+            computed={"part": "id % 100000"},
+        ),
         replace(fleet, count_bytes=False, settings={"offline_grace": "7d"}),
         replace(ten_tables, name="start-up", ours=tools.HELP, others=[tools.VALIDATE], count_bytes=False),
     ]

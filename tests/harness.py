@@ -77,10 +77,11 @@ class Databases:
         return self
 
     def settings(self, *tables, **settings):
+        entries = [{"source_table": table} if isinstance(table, str) else table for table in tables]
         return {
             "output_dir": str(self.folder / "runs"),
             "databases": {"source": {"url": self.source.url}, "target": {"url": self.target.url}},
-            "tables": [{"source_table": table} if isinstance(table, str) else table for table in tables or ["t"]],
+            **({"tables": entries or [{"source_table": "t"}]} if entries or "aggregates" not in settings else {}),
             **settings,
         }
 
@@ -89,17 +90,18 @@ class Databases:
         path.write_text(yaml.safe_dump(self.settings(*tables, **settings), allow_unicode=True), encoding="utf-8")
         return path
 
-    def audit(self, *tables, strategy="default", at=None, only=(), run=None, **settings):
+    def audit(self, *tables, strategy="default", at=None, only=(), run=None, as_of=None, **settings):
         chosen = STRATEGIES[strategy]
         config = load_config(self.settings(*tables, **chosen.settings, **settings))
         store = Store.at(config.output_dir, config.name)
         with Audit(config.without_databases(), direct_connectors(config), store, chosen.tuning) as audit:
-            store.start(run := run or new_run(config.name, at))
+            store.start(run := run or new_run(config.name, at, as_of=as_of))
             plan = audit.count_unassigned(audit.plan(run, only))
             shards = [Shard(number, chosen.shards) for number in range(chosen.shards)]
             units = [unit.model_copy(update={"shard": shard}) for unit in plan.units for shard in shards]
             schemas, rows = audit.compare_schemas(plan.units), audit.compare_rows(units, at)
-        result = conclude(config, plan.model_copy(update={"units": units}), schemas, rows)
+            aggregates = audit.check_aggregates(plan.checks, at)
+        result = conclude(config, plan.model_copy(update={"units": units}), schemas, rows, aggregates)
         return Audited(publish(result, store, config.keep_runs), store)
 
 

@@ -5,10 +5,13 @@ import yaml
 
 from airflow_provider_pgreconcile.engine.config import (
     Accept,
+    AggregateEntry,
     ColumnSettings,
     FullConfig,
+    Measure,
     TableEntry,
     Until,
+    Window,
     load_config,
 )
 from dev.binaries import ROOT
@@ -24,7 +27,11 @@ def test_the_example_config_is_valid(monkeypatch):
 
 def test_every_key_is_documented():
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    keys = {key for model in (FullConfig, TableEntry, ColumnSettings, Until, Accept) for key in model.model_fields}
+    keys = {
+        key
+        for model in (FullConfig, TableEntry, ColumnSettings, Until, Accept, AggregateEntry, Measure, Window)
+        for key in model.model_fields
+    }
     assert {key for key in keys if f"`{key}`" not in text} == {"databases"}
 
 

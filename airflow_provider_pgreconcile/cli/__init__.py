@@ -75,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser("run", help="compare the databases")
     _add_config(run, required=False)
     _add_run_options(run)
+    run.add_argument("--as-of", metavar="TIME", help="where the windows of aggregates end; default: now")
     direct = run.add_argument_group("without a config, and with no grace for missing rows")
     direct.add_argument("--source", metavar="URL", help="postgresql://user@host:5432/dbname")
     direct.add_argument(
@@ -84,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     recheck = commands.add_parser("recheck", help="compare only the keys that the latest run flagged")
     _add_config(recheck, required=True)
     _add_run_options(recheck)
-    recheck.set_defaults(module="run", source=None, key=[])
+    recheck.set_defaults(module="run", source=None, key=[], as_of=None)
 
     _add_config(commands.add_parser("history", help="list earlier runs and their trends"), required=True)
     return parser

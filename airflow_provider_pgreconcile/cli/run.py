@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 
 from ..connections import direct_connectors, without_password
 from ..engine.audit import Audit
-from ..engine.config import FullConfig, load_config
+from ..engine.config import FullConfig, load_config, read_as_of
 from ..engine.errors import AuditError, ConfigError
 from ..engine.model import AuditResult, Side, Verdict
 from ..engine.progress import Estimate, Progress
@@ -30,7 +30,7 @@ def execute(options: Namespace) -> int:
     result = report.result
     errors = [reason.text for reason in result.reasons if reason.verdict is Verdict.ERROR]
     if options.quiet:
-        errors += [f"{table.rows.pair}: {table.error}" for table in result.tables if table.error]
+        errors += [f"{part.pair}: {part.error}" for part in result.parts if part.error]
     print_error("\n".join(errors))
     if not options.quiet:
         print_output(render_terminal(report))
@@ -40,6 +40,7 @@ def execute(options: Namespace) -> int:
 
 def _audit(options: Namespace) -> Report:
     config = _config_from_file(options) if options.config else _config_from_options(options)
+    as_of = read_as_of(options.as_of)
     store = Store.at(config.output_dir, config.name)
     with (
         Audit(
@@ -47,7 +48,7 @@ def _audit(options: Namespace) -> Report:
         ) as audit,
         _progress_bar(audit.progress) if sys.stderr.isatty() and not options.quiet else nullcontext(),
     ):
-        run = new_run(config.name, is_recheck=options.command == "recheck")
+        run = new_run(config.name, is_recheck=options.command == "recheck", as_of=as_of)
         result = (run_recheck if run.is_recheck else run_audit)(
             audit, run, only=options.table if options.config else ()
         )

@@ -12,7 +12,9 @@ def execute(options: Namespace) -> int:
     if options.connect:
         _check_databases(config)
     entries = len(config.tables)
-    print_output(f"Config is valid: {options.config} ({entries} {'entry' if entries == 1 else 'entries'} in tables)")
+    counted = f"{entries} {'entry' if entries == 1 else 'entries'} in tables"
+    counted += f", {len(config.aggregates)} in aggregates" if config.aggregates else ""
+    print_output(f"Config is valid: {options.config} ({counted})")
     return 0
 
 
@@ -24,7 +26,7 @@ def _check_databases(config: FullConfig) -> None:
     store = Store.at(config.output_dir, config.name)
     with Audit(config.without_databases(), direct_connectors(config), store) as audit:
         plan = audit.plan(new_run(config.name))
-        rehearsals = audit.rehearse(plan.units)
+        rehearsals = audit.rehearse(plan.units + plan.checks)
     problems = []
     for failure in filter(None, (plan.failure, *plan.target_failures.values())):
         if config.excuses(failure):

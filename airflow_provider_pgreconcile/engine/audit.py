@@ -1,4 +1,4 @@
-"""The steps of an audit, in order: `plan`, `compare_schemas`, `compare_rows`, and then `verdict.conclude`.
+"""An audit's steps, in order: `plan`, `compare_schemas`, `compare_rows`, `check_aggregates`, then `conclude`.
 
 The command and the single operator take them in one process. The task group takes each in a task of its own. No step
 raises for a fault in a database or a table: the fault is part of its result, and the other tables and targets go on.
@@ -8,18 +8,20 @@ from __future__ import annotations
 
 import secrets
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from datetime import datetime, timezone
 from functools import cached_property, partial
 from typing import TypeVar
 
+from .aggregates.check import check_aggregate
+from .aggregates.query import AggregateQuery
 from .config import Config
 from .couple import Couple
 from .errors import AuditError
 from .history import History
 from .lanes import attempt, side_by_side
-from .model import Both, Failure, Plan, RowOutcome, Run, SchemaOutcome, Side, Unit
+from .model import AggregateOutcome, AnyOutcome, Both, Failure, Plan, RowOutcome, Run, SchemaOutcome, Side, Unit
 from .plan import Planner, merge_plans, restrict
 from .postgres.catalog import Catalog
 from .postgres.pool import Pool
@@ -37,6 +39,7 @@ from .store import Store
 from .unassigned import count_unassigned
 
 T = TypeVar("T")
+Step = Callable[[Couple, Sequence[Unit], Tools, SharedSnapshot | None, int], list[T]]
 
 _MOST_TARGETS_AT_ONCE = 256  # each takes a thread and a socket
 
@@ -94,7 +97,8 @@ class Audit:
             plans = self._for_each_target(targets or self.couples, lambda couple: attempt(partial(plan_for, couple)))
             plan = merge_plans(run, plans)
             is_partial = bool(only) or run.is_recheck or len(self.couples) < len(self.config.targets)
-            plan = plan.model_copy(update={"memory": self.history.memory, "is_partial": is_partial})
+            memory = self.history.memory.model_copy(update={"gaps": {}})  # the checks read those for themselves
+            plan = plan.model_copy(update={"memory": memory, "is_partial": is_partial})
             return restrict(plan, only) if only else plan
 
         plan = attempt(work)
@@ -112,33 +116,31 @@ class Audit:
         return [outcome for outcomes in found.values() for outcome in outcomes]
 
     def compare_rows(self, units: Sequence[Unit], now: datetime | None = None) -> list[RowOutcome]:
-        if not units:
-            return []
-        try:
-            tools = self._tools(units[0].run, now or datetime.now(timezone.utc))
-        except AuditError as error:
-            return [outcome for unit in units for outcome in RowOutcome.failed(unit, Failure.of(error))]
+        found = self._compare(RowOutcome, units, now, lambda *arguments: RowStep(*arguments).compare())
+        return [outcome for unit, own in zip(units, found, strict=True) for outcome in self._outvote(unit, own)]
 
-        own = _by_target(units)
-        # A target has only its share of the source's connections, so that a slow one cannot hold up the others.
-        lanes = max(self.config.max_connections // len(own), 1)
-        with self._shared_snapshot(units) as shared:
-            found = self._for_each_target(
-                own, lambda couple: RowStep(couple, own[couple.target], tools, shared, lanes).compare()
-            )
-        in_order = {target: iter(outcomes) for target, outcomes in found.items()}
-        return [one for unit in units for one in self._outvote(unit, [next(in_order[name]) for name in unit.targets])]
+    def check_aggregates(self, units: Sequence[Unit], now: datetime | None = None) -> list[AggregateOutcome]:
+        def check(
+            couple: Couple, own: Sequence[Unit], tools: Tools, shared: SharedSnapshot | None, lanes: int
+        ) -> list[AggregateOutcome]:
+            return side_by_side(partial(check_aggregate, couple, tools, shared), own, lanes, self.stop)
+
+        return [outcome for own in self._compare(AggregateOutcome, units, now, check) for outcome in own]
 
     def rehearse(self, units: Sequence[Unit]) -> list[RowOutcome]:
         """Has the servers check the names, filters and rights that the units need, without reading a row."""
 
         def ask(couple: Couple, unit: Unit) -> RowOutcome:
-            entry, now = self.config.entry_for(unit), unit.run.started_at
-            comparison = couple.comparison(entry, couple.names(unit), couple.variables(unit), now)
-            queries = Queries(comparison, couple.servers, digest_key="", secret=b"")
+            if unit.check:
+                statement, method = AggregateQuery(couple, unit, unit.run.started_at).sql, None
+            else:
+                comparison = couple.comparison(unit, unit.run.started_at)
+                queries = Queries(comparison, couple.servers, digest_key="", secret=b"")
+                statement = partial(queries.fetch, fields=comparison.fields, selection=(), unless=None)
+                method = comparison.method()
             for side in Side:
-                couple.catalogs[side].ask(f"{queries.fetch(side, comparison.fields, (), None)} LIMIT 0")
-            return RowOutcome(pair=unit.pair(couple.target), method=comparison.method())
+                couple.catalogs[side].ask(f"{statement(side)} LIMIT 0")
+            return RowOutcome(pair=unit.pair(couple.target), method=method)
 
         def rehearse(couple: Couple) -> list[RowOutcome]:
             found = {unit.pair(couple.target): attempt(partial(ask, couple, unit)) for unit in own[couple.target]}
@@ -148,6 +150,26 @@ class Audit:
 
         own = _by_target(units)
         return [outcome for outcomes in self._for_each_target(own, rehearse).values() for outcome in outcomes]
+
+    def _compare(
+        self, kind: type[AnyOutcome], units: Sequence[Unit], now: datetime | None, step: Step[AnyOutcome]
+    ) -> list[list[AnyOutcome]]:
+        """For each unit, an outcome for each of its targets."""
+        if not units:
+            return []
+        try:
+            tools = self._tools(units[0].run, now or datetime.now(timezone.utc))
+        except AuditError as error:
+            return [kind.failed(unit, Failure.of(error)) for unit in units]
+
+        own = _by_target(units)
+        # A target has only its share of the source's connections, so that a slow one cannot hold up the others.
+        lanes = max(self.config.max_connections // len(own), 1)
+        shares = any(len(unit.targets) > 1 for unit in units)
+        with share_snapshot(self._pools[Side.SOURCE]) if shares else nullcontext() as shared:
+            found = self._for_each_target(own, lambda couple: step(couple, own[couple.target], tools, shared, lanes))
+        in_order = {target: iter(outcomes) for target, outcomes in found.items()}
+        return [[next(in_order[target]) for target in unit.targets] for unit in units]
 
     def _tools(self, run: Run, now: datetime) -> Tools:
         self.store.check_started(run)
@@ -165,16 +187,6 @@ class Audit:
 
         names = list(targets)
         return dict(zip(names, side_by_side(work_and_leave, names, _MOST_TARGETS_AT_ONCE, self.stop), strict=True))
-
-    @contextmanager
-    def _shared_snapshot(self, units: Sequence[Unit]) -> Iterator[SharedSnapshot | None]:
-        names = {unit.source_table for unit in units if len(unit.targets) > 1}
-        with suppress(AuditError):
-            self._source.describe(names)
-        tables = [self._source.tables[name] for name in names if name in self._source.tables]
-        shares = names and len(tables) == len(names)
-        with share_snapshot(self._pools[Side.SOURCE], tables) if shares else nullcontext() as shared:
-            yield shared
 
     def _outvote(self, unit: Unit, outcomes: list[RowOutcome]) -> list[RowOutcome]:
         named = attempt(partial(name_odd_ones, outcomes, self.store, self._bench))

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime
+from typing import TypeVar
 
-from .config import Config, TableEntry
-from .errors import AuditError
+from .config import Config
+from .errors import AuditError, ConnectionLostError, StaleSnapshotError
 from .model import Both, Side, TableName, Unit
 from .pairing import ComputedTypes, Pairing
 from .postgres.catalog import Catalog, Server
-from .postgres.pool import Link, Pool, on_both_sides
+from .postgres.pool import Link, Pool, again_if_lost, on_both_sides
+from .postgres.shared import SharedSnapshot
 from .postgres.tables import Table
 from .rows.comparison import Comparison
 from .rows.fence import build_fence
+from .rows.reader import Reader
 from .sqltext import quote_name
+
+T = TypeVar("T")
 
 
 class Couple:
@@ -50,10 +55,29 @@ class Couple:
                 raise AuditError(f"The {side}'s {names[side]} was dropped during the audit. Run it again.")
         return Both.of(lambda side: self.catalogs[side].tables[names[side]])
 
-    def comparison(
-        self, entry: TableEntry, names: Both[TableName], variables: Mapping[str, str], now: datetime
-    ) -> Comparison:
-        pairing = untyped = Pairing(entry, self.tables(names))
+    def read(self, unit: Unit, shared: SharedSnapshot | None, work: Callable[[Reader], T]) -> T:
+        """Calls `work` again if a connection is lost. A shared snapshot that has failed once is not used again."""
+
+        def attempt(snapshot: SharedSnapshot | None = None) -> T:
+            with self.link() as link:
+                return work(Reader(link, snapshot))
+
+        if snapshot := self.snapshot_for(unit, shared):
+            with suppress(ConnectionLostError, StaleSnapshotError):
+                return attempt(snapshot)
+        return again_if_lost(attempt)
+
+    def snapshot_for(self, unit: Unit, shared: SharedSnapshot | None) -> SharedSnapshot | None:
+        """Only of a table itself can it be told whether it has been rewritten since the snapshot."""
+        return shared if len(unit.targets) > 1 and self.tables(self.names(unit)).source.stored_here else None
+
+    def comparison(self, unit: Unit, now: datetime) -> Comparison:
+        pairing, variables = self.pairing(unit), self.variables(unit)
+        return Comparison(pairing, variables, build_fence(pairing, variables, self.catalogs, now))
+
+    def pairing(self, unit: Unit) -> Pairing:
+        entry, names, variables = self.config.entry_for(unit), self.names(unit), self.variables(unit)
+        untyped = Pairing(entry, self.tables(names))
 
         def computed_types(side: Side) -> ComputedTypes:
             columns = {name: one for name, one in untyped.tables[side].columns.items() if one.expression}
@@ -61,7 +85,7 @@ class Couple:
             types = self.catalogs[side].types_of(values, quote_name(*names[side])) if values else []
             return dict(zip(columns, types, strict=True))
 
-        if any(map(entry.expressions, Side)):
-            untyped.raise_problems()
-            pairing = Pairing(entry, untyped.stored, on_both_sides(computed_types))
-        return Comparison(pairing, variables, build_fence(pairing, variables, self.catalogs, now))
+        if not any(map(entry.expressions, Side)):
+            return untyped
+        untyped.raise_problems()
+        return Pairing(entry, untyped.stored, on_both_sides(computed_types))

@@ -30,6 +30,14 @@ class ConnectionFailedError(AuditError):
         self.refused = refused  # by the server itself, which is therefore not offline
 
 
+class ConnectionLostError(ConnectionFailedError):
+    """It had been open, so another may well work."""
+
+
+class StaleSnapshotError(AuditError):
+    """The snapshot that targets share is gone, or a table has been rewritten since and would look empty to it."""
+
+
 def some_of(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 

@@ -60,7 +60,7 @@ class History:
     def add(self, result: AuditResult) -> None:
         run = result.run
         self._merge(baseline for table in result.tables for baseline in table.rows.baselines)
-        self.memory = self.memory.merge(result.memory).without_expired(run.started_at.date())
+        self.memory = self.memory.merge(result.memory).without_expired(run.started_at)
         self._finished[run.id] = run
         for known in self._baselines.values():
             recent = [baseline for baseline in known if baseline.taken_at > run.started_at - _FORGET_AFTER]

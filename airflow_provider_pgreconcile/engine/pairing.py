@@ -61,7 +61,11 @@ class Pairing:
         # A pattern's list does not apply to a table that has none of its columns.
         self._all_in_scope = not entry.columns or (entry.is_pattern and not listed)
         settings = {name: entry.column_settings[typed] for name, typed in self._find_all("column_settings").items()}
-        self._candidates = {
+        for name in filter(None, (find_name(typed, tables.source.columns) for typed in entry.masked_elsewhere)):
+            settings[name] = settings.get(name, _DEFAULT_SETTINGS).model_copy(update={"mask": True})
+        self.masked = {name for name, own in settings.items() if own.mask}
+        self.masked |= {self.counterparts[name] for name in self.masked if name in self.counterparts}
+        self.pairs = {
             name: ColumnPair(
                 Both(tables.source.columns[name], tables.target.columns[target_name]),
                 settings.get(name, _DEFAULT_SETTINGS),
@@ -69,16 +73,14 @@ class Pairing:
             for name, target_name in self.counterparts.items()
             if name not in self._excluded.source and target_name not in self._excluded.target
         }
-        self._check_computed({name for name, own in settings.items() if own.mask})
+        self._check_computed()
         self.key, self.key_origin = self._choose_key()
         in_key = {pair.name for pair in self.key}
         self.values = [
             pair
-            for name, pair in self._candidates.items()
+            for name, pair in self.pairs.items()
             if name not in in_key and (self._all_in_scope or name in listed or pair.computed)
         ]
-        if not self.key and not self.values and not self.problems:
-            self.problems.append("The two tables have no column to compare. Pair their columns with column_mapping.")
 
     @property
     def compared(self) -> list[ColumnPair]:
@@ -120,12 +122,23 @@ class Pairing:
         if side is Side.SOURCE or (source.name.table == target.name.table and not renamed):
             return None
         # Only those that are used, since the role may have no right to others.
-        used = names_in(sql)
+        used = self.names_read_by(sql)
         columns = {name: name for name in target.columns} | renamed
         aliases = (
             f"{quote_name(target.name.table, columns[name])} AS {quote_name(name)}" for name in columns if name in used
         )
         return f"(SELECT {', '.join(aliases)}) {quote_name(source.name.table)}"
+
+    def names_read_by(self, sql: str) -> set[str]:
+        """Whatever in it might be a column's name. Where it may use the whole row, all of them."""
+        words = [{unquote_name(word), word.lower()} for word in tokens(sql)]
+        tables = {table.name.table for table in self.stored}
+        if any(
+            word & tables and (words[n + 1 : n + 2] != [{"."}] or words[n + 2 : n + 3] == [{"*"}])
+            for n, word in enumerate(words)
+        ):
+            words += [set(table.columns) for table in self.stored]
+        return set().union(*words)
 
     def _with_computed(self, side: Side, types: ComputedTypes) -> Table:
         """A computed column takes the place of a stored one of its name."""
@@ -137,20 +150,23 @@ class Pairing:
         keys = [key for key in table.unique_keys if computed.keys().isdisjoint(key.columns)]
         return replace(table, columns=table.columns | computed, unique_keys=keys) if computed else table
 
-    def _check_computed(self, masked: set[str]) -> None:
+    def _check_computed(self) -> None:
         for side, paired in zip(Side, (set(self.counterparts), set(self.counterparts.values())), strict=True):
             for name, column in self.tables[side].columns.items():
-                if column.expression and name not in paired and name not in self._excluded[side]:
+                only_fences = self.entry.until and self.entry.until.column == name
+                if column.expression and name not in paired and name not in self._excluded[side] and not only_fences:
                     self.problems.append(
                         f"'{name}' is computed on the {side}, but the {side.other} has no such column. "
                         f"Add it to {side.other}_computed."
                     )
-        masked = masked | {self.counterparts[name] for name in masked if name in self.counterparts}
-        for name, pair in self._candidates.items():
+        for name, pair in self.pairs.items():
             # What is made from a masked column may give it away.
-            reads_masked = any(masked & names_in(column.expression) for column in pair.columns if column.expression)
+            reads_masked = any(
+                self.masked & self.names_read_by(column.expression) for column in pair.columns if column.expression
+            )
             if reads_masked and "mask" not in pair.settings.model_fields_set:
-                self._candidates[name] = replace(pair, settings=pair.settings.model_copy(update={"mask": True}))
+                self.pairs[name] = replace(pair, settings=pair.settings.model_copy(update={"mask": True}))
+                self.masked.add(name)
 
     def _find(self, typed: str, side: Side, option: str) -> str | None:
         table = self.tables[side]
@@ -213,7 +229,7 @@ class Pairing:
         if names and (not self.entry.is_pattern or len(names) == len(set(self.entry.key_columns or ()))):
             for name in names.keys() & self._excluded.source:
                 self.problems.append(f"'{name}' is in both key_columns and exclude_columns. Remove it from one.")
-            return [self._candidates[name] for name in names if name in self._candidates], KeyOrigin.CONFIGURED
+            return [self.pairs[name] for name in names if name in self.pairs], KeyOrigin.CONFIGURED
 
         found = [
             (pairs, key) for side in Side for key in self.tables[side].unique_keys if (pairs := self._pairs(key, side))
@@ -226,7 +242,7 @@ class Pairing:
         return pairs, KeyOrigin.PRIMARY_KEY if key.primary else KeyOrigin.UNIQUE
 
     def _pairs(self, key: UniqueKey, side: Side) -> list[ColumnPair] | None:
-        by_name = {pair.columns[side].name: pair for pair in self._candidates.values() if not pair.settings.tolerates}
+        by_name = {pair.columns[side].name: pair for pair in self.pairs.values() if not pair.settings.tolerates}
         return [by_name[name] for name in key.columns] if by_name.keys() >= set(key.columns) else None
 
     def _drawbacks(self, pairs: list[ColumnPair], key: UniqueKey) -> tuple[object, ...]:
@@ -237,11 +253,6 @@ class Pairing:
     def raise_problems(self) -> None:
         if self.problems:
             raise AuditError("\n".join(dict.fromkeys(self.problems)))
-
-
-def names_in(sql: str) -> set[str]:
-    """Whatever in it might be a column's name."""
-    return {spelling for word in tokens(sql) for spelling in (unquote_name(word), word.lower())}
 
 
 def _by_unique_fold(names: Iterable[str]) -> dict[str, str]:

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from .config import TableEntry
+from .config import PairedTables, TableEntry
 from .couple import Couple
 from .errors import AuditError, closest, did_you_mean
 from .listing import Listing
-from .model import Drift, Failure, Outcome, Pair, Plan, Run, Side, TableName, Unit
+from .model import Both, Drift, Failure, Outcome, Pair, Plan, Run, Side, TableName, Unit
 from .names import TableReference, fold
 from .pairing import named_columns
 from .postgres.pool import on_both_sides
@@ -35,7 +35,8 @@ class Planner:
         self._listings = on_both_sides(self._list)
 
     def _list(self, side: Side) -> Listing:
-        relations = self._catalogs[side].relations({entry.reference(side).table.text for entry in self._config.tables})
+        entries = *self._config.tables, *self._config.aggregates
+        relations = self._catalogs[side].relations({entry.reference(side).table.text for entry in entries})
         return Listing(side, relations, self._catalogs[side].server.search_path)
 
     def plan(self, run: Run) -> Plan:
@@ -51,36 +52,53 @@ class Planner:
         units = []
         for match in matches:
             if match.target and match.entry not in faulty:
-                units.append(self._unit(run, match, match.target, repeats[match.source, match.target]))
+                entry, names = self._config.tables[match.entry], Both(match.source, match.target)
+                units.append(self._unit(run, match.entry, entry, names, repeat=repeats[match.source, match.target]))
                 repeats[match.source, match.target] += 1
-        return Plan(run=run, targets=[self._target], units=units, unresolved=self._unresolved(), drift=drift)
+        plan = Plan(run=run, targets=[self._target], units=units, drift=drift)
+        plan.unresolved.extend(self._unresolved(self._config.tables[n], message) for n, message in self._failures)
+        self._add_checks(plan)
+        return plan
 
-    def _unit(self, run: Run, match: _Match, target: TableName, repeat: int) -> Unit:
-        entry = self._config.tables[match.entry]
+    def _add_checks(self, plan: Plan) -> None:
+        for position, check in enumerate(self._config.aggregates):
+            try:
+                names = Both(*(self._listings[side].require(check.table(side)) for side in Side))
+                plan.checks.append(self._unit(plan.run, position, check, names, check=check.name))
+            except AuditError as error:
+                plan.unresolved.append(self._unresolved(check, str(error), check.name))
+
+    def _unit(
+        self,
+        run: Run,
+        position: int,
+        entry: PairedTables,
+        names: Both[TableName],
+        repeat: int = 0,
+        check: str | None = None,
+    ) -> Unit:
         used = {name for sql in entry.sql(Side.SOURCE) for name in var_names(sql)}
         return Unit(
             run=run,
-            entry=match.entry,
+            entry=position,
             entry_name=entry.source_table,
-            source_table=match.source,
+            source_table=names.source,
             slice={name: self._config.targets[self._target].vars[name] for name in sorted(used)},
-            targets={self._target: target},
+            targets={self._target: names.target},
             repeat=repeat,
+            check=check,
         )
 
-    def _unresolved(self) -> list[Outcome]:
-        def shown(entry: TableEntry, side: Side) -> str:
+    def _unresolved(self, entry: PairedTables, message: str, check: str | None = None) -> Outcome:
+        def shown(side: Side) -> str:
             try:
                 return entry.table(side) if entry.is_pattern else str(self._listings[side].require(entry.table(side)))
             except AuditError:
                 return entry.table(side)
 
-        outcomes = []
-        for position, message in self._failures:
-            names = [shown(self._config.tables[position], side) for side in Side]
-            pair = Pair(target=self._target, source_table=names[0], target_table=names[1])
-            outcomes.append(Outcome(pair=pair, failure=Failure(message=message)))
-        return outcomes
+        source, target = map(shown, Side)
+        pair = Pair(target=self._target, source_table=source, target_table=target, check=check)
+        return Outcome(pair=pair, failure=Failure(message=message))
 
     def _match_entry(self, position: int) -> list[_Match]:
         entry = self._config.tables[position]
@@ -177,13 +195,16 @@ def merge_plans(run: Run, plans: Mapping[str, Plan | Failure]) -> Plan:
     merged = Plan(run=run, targets=list(plans), target_failures=failures)
     units: dict[object, Unit] = {}
     for plan in (plan for plan in plans.values() if isinstance(plan, Plan)):
-        for unit in plan.units:
-            shared = units.setdefault((unit.entry, unit.source_table, unit.repeat, *unit.slice.items()), unit)
+        for unit in plan.units + plan.checks:
+            shared = units.setdefault(
+                (unit.check, unit.entry, unit.source_table, unit.repeat, *unit.slice.items()), unit
+            )
             shared.targets.update(unit.targets)
         merged.unresolved.extend(plan.unresolved)
         for position, drift in plan.drift.items():
             merged.drift.setdefault(position, []).extend(drift)
-    merged.units.extend(units.values())
+    for unit in units.values():
+        (merged.checks if unit.check else merged.units).append(unit)
     return merged
 
 
@@ -202,6 +223,7 @@ def restrict(plan: Plan, only: Sequence[str]) -> Plan:
 
     kept = {
         "units": [unit for unit in plan.units if keep(str(unit.source_table))],
+        "checks": [unit for unit in plan.checks if keep(str(unit.source_table))],
         "unresolved": [outcome for outcome in plan.unresolved if keep(outcome.pair.source_table)],
         "drift": {entry: [item for item in drift if keep(item.table)] for entry, drift in plan.drift.items()},
     }

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import count
 
 from .couple import Couple
-from .errors import AuditError
+from .errors import AuditError, ConnectionFailedError
 from .lanes import attempt, side_by_side
 from .model import RowOutcome, Unit
 from .postgres.shared import SharedSnapshot
@@ -52,9 +52,7 @@ class RowStep:
 
     def _prepare(self, position: int) -> None:
         couple, unit, tools = self._couple, self._units[position], self._tools
-        entry = couple.config.entry_for(unit)
-        comparison = couple.comparison(entry, couple.names(unit), couple.variables(unit), tools.now)
-        queries = Queries(comparison, couple.servers, tools.store.digest_key, tools.secret)
+        queries = Queries(couple.comparison(unit, tools.now), couple.servers, tools.store.digest_key, tools.secret)
         kind = RowRecheck if unit.run.is_recheck else RowDiff
         self._diffs[position] = kind(unit, unit.pair(couple.target), queries, tools)
 
@@ -76,19 +74,29 @@ class RowStep:
                 self._guarded(self._finish_unless_settling, position)
 
     def _run(self, position: int) -> None:
-        with self._couple.link() as link:
-            self._diffs[position].run(Reader(link, self._snapshot_for(position)))
+        attempts = count()
+
+        def run(reader: Reader) -> None:
+            if next(attempts):  # nothing of an attempt that broke off may count
+                self._diffs[position] = self._diffs[position].afresh()
+            self._diffs[position].run(reader)
+
+        self._couple.read(self._units[position], self._shared, run)
         self._finish_unless_settling(position)
 
     def _settle(self) -> None:
-        while due := {position: diff.settling.due for position, diff in self._diffs.items() if diff.settling}:
-            self._tools.stopping.wait(min(due.values()) - time.monotonic())
-            ready = [position for position in due if due[position] <= time.monotonic() or self._tools.stopping.is_set()]
+        while paces := {position: diff.settling.pace for position, diff in self._diffs.items() if diff.settling}:
+            stopping = self._tools.stopping.wait(min(pace.seconds_to_wait for pace in paces.values()))
+            ready = [position for position, pace in paces.items() if stopping or not pace.seconds_to_wait]
             self._side_by_side(partial(self._guarded, self._look_again), ready)
 
     def _look_again(self, position: int) -> None:
-        with self._couple.link() as link:
-            self._diffs[position].look_again(link)
+        diff = self._diffs[position]
+        try:
+            self._couple.read(self._units[position], None, lambda reader: diff.look_again(reader.link))
+        except ConnectionFailedError:  # a target's grace must not make findings vanish
+            assert diff.settling is not None
+            diff.settling.give_up()
         self._finish_unless_settling(position)
 
     def _finish_unless_settling(self, position: int) -> None:
@@ -108,7 +116,7 @@ class RowStep:
             diff.close()
 
     def _snapshot_for(self, position: int) -> SharedSnapshot | None:
-        return self._shared if len(self._units[position].targets) > 1 else None
+        return self._couple.snapshot_for(self._units[position], self._shared)
 
     def _cost(self, position: int) -> float:
         table = self._couple.catalogs.source.tables.get(self._units[position].source_table)

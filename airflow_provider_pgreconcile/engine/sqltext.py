@@ -30,7 +30,7 @@ def unquote_name(token: str) -> str:
     return token[1:-1].replace('""', '"') if token.startswith('"') else token
 
 
-def _pieces(sql: str) -> Iterator[str]:
+def pieces(sql: str) -> Iterator[str]:
     """Tokens, with a blank in place of each comment."""
     return (" " if match[0].startswith("--") or _is_comment(match[0]) else match[0] for match in _TOKEN.finditer(sql))
 
@@ -40,7 +40,7 @@ def _is_comment(token: str) -> bool:
 
 
 def tokens(sql: str) -> list[str]:
-    return [piece for piece in _pieces(sql) if not piece.isspace()]
+    return [piece for piece in pieces(sql) if not piece.isspace()]
 
 
 def var_names(condition: str) -> list[str]:
@@ -49,8 +49,8 @@ def var_names(condition: str) -> list[str]:
 
 def fill_vars(condition: str, values: Mapping[str, str]) -> str:
     # The blank keeps a value from fusing with what stands before it: after an E, backslashes would be escapes.
-    pieces = _pieces(condition)
-    return "".join(f" {quote_text(values[piece[2:-1]])}" if piece.startswith(":'") else piece for piece in pieces)
+    parts = pieces(condition)
+    return "".join(f" {quote_text(values[part[2:-1]])}" if part.startswith(":'") else part for part in parts)
 
 
 def check_condition(condition: str) -> str:

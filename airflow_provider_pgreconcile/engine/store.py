@@ -30,10 +30,12 @@ _TIME_IN_ID = "%Y%m%dT%H%M%S.%fZ"
 _RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{4}")
 
 
-def new_run(name: str, started_at: datetime | None = None, is_recheck: bool = False) -> Run:
+def new_run(
+    name: str, started_at: datetime | None = None, is_recheck: bool = False, as_of: datetime | None = None
+) -> Run:
     started_at = (started_at or datetime.now(timezone.utc)).astimezone(timezone.utc)
     run_id = f"{started_at:{_TIME_IN_ID}}-{secrets.token_hex(2)}"
-    return Run(name=name, id=run_id, started_at=started_at, is_recheck=is_recheck)
+    return Run(name=name, id=run_id, started_at=started_at, is_recheck=is_recheck, as_of=as_of)
 
 
 def start_of(run_id: str) -> datetime:

@@ -1,11 +1,12 @@
 """Operators import the engine only when they run, so that parsing a DAG stays quick."""
 
-from .diff import PgSchemaDiffOperator, PgTableDiffOperator
+from .diff import PgAggregateCheckOperator, PgSchemaDiffOperator, PgTableDiffOperator
 from .plan import PgReconcilePlanOperator
 from .reconcile import PgReconcileOperator
 from .report import PgReconcileReportOperator
 
 __all__ = [
+    "PgAggregateCheckOperator",
     "PgReconcileOperator",
     "PgReconcilePlanOperator",
     "PgReconcileReportOperator",

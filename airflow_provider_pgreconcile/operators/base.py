@@ -3,7 +3,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -23,7 +23,7 @@ SUMMARY_KEY = "summary"
 _SECONDS_BETWEEN_LOG_LINES = 15
 # Arguments that are keys of the config too.
 _CONFIG_KEYS = (
-    *("name", "output_dir", "tables", "vars", "fail_on", "strict", "max_missing", "missing_grace"),
+    *("name", "output_dir", "tables", "aggregates", "vars", "fail_on", "strict", "max_missing", "missing_grace"),
     *("mismatch_grace", "settle", "offline_grace", "accept", "keep_runs", "fingerprint"),
     *("max_connections", "max_parallel_workers", "statement_timeout", "lock_timeout"),
 )
@@ -37,11 +37,12 @@ class AuditOperator(BaseOperator):
     :param source_conn_id: The Postgres connection of the source. Replaces the config's ``databases.source``.
     :param target_conn_id: Likewise for the target.
     :param target_conn_ids: In its place, a fleet. Each target is named after its connection.
+    :param as_of: Where the windows of aggregates end. Default: the run's date.
 
     Each other argument replaces the config's key of that name; ``vars`` adds to it.
     """
 
-    template_fields: Sequence[str] = ("source_conn_id", "target_conn_id", "target_conn_ids", *_CONFIG_KEYS)
+    template_fields: Sequence[str] = ("source_conn_id", "target_conn_id", "target_conn_ids", "as_of", *_CONFIG_KEYS)
     ui_color = "#dbe9f6"
 
     def __init__(
@@ -54,6 +55,8 @@ class AuditOperator(BaseOperator):
         name: str | None = None,
         output_dir: str | Path | ObjectStoragePath | None = None,
         tables: Sequence[Mapping[str, Any]] | None = None,
+        aggregates: Sequence[Mapping[str, Any]] | None = None,
+        as_of: str | datetime | None = None,
         vars: Mapping[str, Any] | None = None,
         fail_on: str | None = None,
         strict: bool | None = None,
@@ -79,6 +82,8 @@ class AuditOperator(BaseOperator):
         self.name = name
         self.output_dir = output_dir
         self.tables = tables
+        self.aggregates = aggregates
+        self.as_of = as_of
         self.vars = vars
         self.fail_on = fail_on
         self.strict = strict
@@ -131,10 +136,11 @@ class AuditOperator(BaseOperator):
             databases["targets"] = {conn_id: {"conn_id": conn_id} for conn_id in self.target_conn_ids}
         return databases
 
-    def new_run(self) -> Run:
+    def new_run(self, context: Context) -> Run:
+        from ..engine.config import read_as_of
         from ..engine.store import new_run
 
-        return new_run(self._location()["name"])
+        return new_run(self._location()["name"], as_of=read_as_of(self.as_of or _date_of_run(context)))
 
     def open_store(self, run: Run) -> Store:
         from ..hooks import open_store
@@ -200,6 +206,14 @@ class AuditOperator(BaseOperator):
         return {"name": config.name, "output_dir": config.output_dir}
 
 
+def _date_of_run(context: Context) -> datetime | None:
+    """A run that stands for an interval is dated by its start, and one that an asset triggered has no date."""
+    dag_run = context.get("dag_run")
+    if dag_run and dag_run.logical_date and dag_run.logical_date == dag_run.data_interval_start:
+        return dag_run.data_interval_end
+    return (dag_run.logical_date or dag_run.run_after) if dag_run else None
+
+
 def raise_failure(failure: Failure) -> NoReturn:
     """Only a fault in the connection is worth a retry."""
     if failure.unreachable:
@@ -214,6 +228,7 @@ def _summary(report: Report) -> dict[str, Any]:
         "verdict": str(report.result.verdict),
         "run_id": report.result.run.id,
         "counts": {str(status): report.result.total(status) for status in Status},
+        "groups_off": sum(check.outcome.groups_off for check in report.result.aggregates),
         "history": {key: report.result.history[key] for key in ("new", "still_open", "overdue", "resolved")},
         "report": report.html_location,
         "summary": report.summary_location,

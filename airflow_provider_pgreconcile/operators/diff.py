@@ -35,7 +35,7 @@ class DiffOperator(AuditOperator):
 
         units = [Unit.model_validate(unit) for unit in self.units]
         targets = list(dict.fromkeys(target for unit in units for target in unit.targets))
-        label = f"{units[0].source_table}{f' and {len(units) - 1} more' if units[1:] else ''}"
+        label = f"{units[0].check or units[0].source_table}{f' and {len(units) - 1} more' if units[1:] else ''}"
         label = on_target(label, targets[0] if len(targets) == 1 else f"{len(targets)} targets")
         # Set here so that tasks which are wired by hand get their labels too.
         context["table"] = label  # type: ignore[typeddict-unknown-key]
@@ -77,4 +77,17 @@ class PgTableDiffOperator(DiffOperator):
         for outcome in outcomes:
             if not outcome.failure:
                 self.log.info("%s. %s", outcome.pair, summary_line(outcome))
+        return outcomes
+
+
+class PgAggregateCheckOperator(DiffOperator):
+    """Runs the aggregate checks in one item of :meth:`PgReconcilePlanOperator.aggregate_checks`."""
+
+    xcom_key = "aggregate_check"
+
+    def compare(self, audit: Audit, units: list[Unit]) -> Sequence[Outcome]:
+        outcomes = audit.check_aggregates(units)
+        for outcome in outcomes:
+            if not outcome.failure:
+                self.log.info("%s: %d of %d group(s) off", outcome.pair, outcome.groups_off, outcome.groups_checked)
         return outcomes

@@ -4,7 +4,7 @@ import math
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import Context, conf
+from airflow.sdk import BaseOperator, Context, XComArg, conf
 
 from ..engine.errors import AuditError
 from .base import AuditOperator, raise_failure
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ..engine.model import Unit
 
 PLAN_KEY = "plan"
+_CHECKS_KEY = "aggregate_checks"
 
 
 class PgReconcilePlanOperator(AuditOperator):
@@ -23,10 +24,15 @@ class PgReconcilePlanOperator(AuditOperator):
         in_group = self.task_group and self.task_group.group_id
         return f"{self.dag_id}.{self.task_id.removesuffix('.plan') if in_group else self.task_id}"
 
+    def aggregate_checks(self, task_id: str = "aggregate_plan", **kwargs: Any) -> XComArg:
+        """The items to map :class:`PgAggregateCheckOperator` over. It adds a task, which takes these arguments."""
+        placed = {"dag": self.dag, "task_group": self.task_group} | kwargs
+        return _Items(task_id=task_id, items=XComArg(self, _CHECKS_KEY), **placed).output
+
     def execute(self, context: Context) -> list[list[dict[str, Any]]]:
         from ..engine.model import Failure, Plan
 
-        run = self.new_run()
+        run = self.new_run(context)
         try:
             with self.open_audit(run) as audit:
                 audit.store.start(run)
@@ -40,16 +46,31 @@ class PgReconcilePlanOperator(AuditOperator):
         if len(failures) == len(plan.targets):  # otherwise the targets that did answer must go on
             raise_failure(failures[0])
 
-        pairs = sum(len(unit.targets) for unit in plan.units)
-        self.log.info("Planned %d table pair(s) for run %s.", pairs, run.id)
-        items = _items(plan.units, audit.config.is_fleet, conf.getint("core", "max_map_length", fallback=1024))
-        return [[unit.model_dump(mode="json") for unit in item] for item in items]
+        pairs, checks = (sum(len(unit.targets) for unit in units) for units in (plan.units, plan.checks))
+        self.log.info("Planned %d table pair(s) and %d aggregate check(s) for run %s.", pairs, checks, run.id)
+        context["ti"].xcom_push(key=_CHECKS_KEY, value=_items(plan.checks, audit.config.is_fleet))
+        return _items(plan.units, audit.config.is_fleet)
 
 
-def _items(units: list[Unit], is_fleet: bool, most: int) -> list[list[Unit]]:
+class _Items(BaseOperator):
+    """Airflow maps only over what a task returns, so a second list needs a task of its own."""
+
+    template_fields = ("items",)
+
+    def __init__(self, *, items: Any, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.items = items
+
+    def execute(self, context: Context) -> Any:
+        return self.items
+
+
+def _items(units: list[Unit], is_fleet: bool) -> list[list[dict[str, Any]]]:
     """An item is a table. In a fleet, the tables in which a target has a slice of its own go together."""
+    most = conf.getint("core", "max_map_length", fallback=1024)
     groups: dict[object, list[Unit]] = {}
     for position, unit in enumerate(units):
         groups.setdefault(tuple(unit.targets) if is_fleet and len(unit.targets) == 1 else position, []).append(unit)
     items, size = list(groups.values()), max(math.ceil(len(groups) / most), 1)
-    return [list(chain(*items[start : start + size])) for start in range(0, len(items), size)]
+    merged = (chain(*items[start : start + size]) for start in range(0, len(items), size))
+    return [[unit.model_dump(mode="json") for unit in item] for item in merged]

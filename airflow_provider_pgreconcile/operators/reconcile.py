@@ -15,7 +15,7 @@ class PgReconcileOperator(AuditOperator):
         from ..engine.model import AuditResult
         from ..runner import run_audit
 
-        run = self.new_run()
+        run = self.new_run(context)
         try:
             with self.open_audit(run) as audit:
                 result = run_audit(audit, run)

@@ -8,7 +8,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from ..engine.errors import AuditError
 from .base import AuditOperator
-from .diff import DiffOperator, PgSchemaDiffOperator, PgTableDiffOperator
+from .diff import DiffOperator, PgAggregateCheckOperator, PgSchemaDiffOperator, PgTableDiffOperator
 from .plan import PLAN_KEY, PgReconcilePlanOperator
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class PgReconcileReportOperator(AuditOperator):
         return self.give_verdict(context, self._gather(context))
 
     def _gather(self, context: Context) -> AuditResult:
-        from ..engine.model import AuditResult, Plan, RowOutcome, SchemaOutcome
+        from ..engine.model import AggregateOutcome, AuditResult, Plan, RowOutcome, SchemaOutcome
         from ..engine.verdict import conclude
 
         planner = self._planner()
@@ -45,15 +45,16 @@ class PgReconcileReportOperator(AuditOperator):
             if planner and self._was_skipped(context, planner.task_id):
                 raise AirflowSkipException("The DAG skipped this audit.")
             remedy = f"See why {planner.task_id} did not run." if planner else "Put a PgReconcilePlanOperator upstream."
-            return AuditResult(run=self.new_run()).with_error(
+            return AuditResult(run=self.new_run(context)).with_error(
                 AuditError(f"There is no plan, so nothing was checked. {remedy}")
             )
 
         plan = Plan.model_validate(stored)
         schemas = [SchemaOutcome.model_validate(one) for one in self._pull(context, plan, PgSchemaDiffOperator)]
         rows = [RowOutcome.model_validate(one) for one in self._pull(context, plan, PgTableDiffOperator)]
+        checks = [AggregateOutcome.model_validate(one) for one in self._pull(context, plan, PgAggregateCheckOperator)]
         try:
-            return conclude(self.load_config().without_databases(), plan, schemas, rows)
+            return conclude(self.load_config().without_databases(), plan, schemas, rows, checks)
         except AuditError as error:
             return AuditResult(run=plan.run).with_error(error)
 
@@ -64,7 +65,8 @@ class PgReconcileReportOperator(AuditOperator):
 
     def _pull(self, context: Context, plan: Plan, step: type[DiffOperator]) -> list[dict[str, Any]]:
         outcomes = []
-        for task in self.get_flat_relatives(upstream=True) if plan.units else ():
+        planned = plan.checks if step is PgAggregateCheckOperator else plan.units
+        for task in self.get_flat_relatives(upstream=True) if planned else ():
             # A mapped task stands in for its operator, so it is known by its class and not as an instance.
             operator = task.operator_class
             if isinstance(operator, type) and issubclass(operator, step):

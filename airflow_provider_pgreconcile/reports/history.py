@@ -17,12 +17,16 @@ _COLUMNS: dict[str, Callable[[AuditResult], int]] = {
 
 
 def render_history(results: Sequence[AuditResult]) -> str:
-    lines = [f"{'Run':30}{'Verdict':16}{'Tables':>7}{''.join(f'{name:>12}' for name in _COLUMNS)}"]
+    columns = dict(_COLUMNS)
+    if any(result.aggregates for result in results):
+        columns["Groups off"] = lambda result: sum(check.outcome.groups_off for check in result.aggregates)
+    lines = [f"{'Run':30}{'Verdict':16}{'Tables':>7}{''.join(f'{name:>12}' for name in columns)}"]
     for result in results:
-        checked = [table for table in result.tables if table.rows.method]
+        checked: list[object] = [table for table in result.tables if table.rows.method]
+        checked += [check for check in result.aggregates if check.outcome.method]
         verdict = f"{result.verdict}{' (recheck)' if result.run.is_recheck else ''}"
-        counts = "".join(f"{count(result):12,}" if checked else f"{'-':>12}" for count in _COLUMNS.values())
-        lines.append(f"{result.run.id:30}{verdict:16}{f'{len(checked)}/{len(result.tables)}':>7}{counts}")
+        counts = "".join(f"{count(result):12,}" if checked else f"{'-':>12}" for count in columns.values())
+        lines.append(f"{result.run.id:30}{verdict:16}{f'{len(checked)}/{len(result.parts)}':>7}{counts}")
 
     # A run that could not check everything would look like an improvement.
     audits = [result for result in results if not result.run.is_recheck and result.verdict is not Verdict.ERROR]

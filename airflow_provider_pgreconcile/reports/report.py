@@ -9,11 +9,14 @@ from dataclasses import dataclass, field
 from ..engine.findings import Finding
 from ..engine.model import (
     MISSING,
+    AggregateResult,
     AuditResult,
     ChangedOn,
     Drift,
+    Group,
     KeyOrigin,
     LeftOut,
+    Measured,
     Method,
     Pair,
     RowOutcome,
@@ -45,12 +48,13 @@ _HEADLINE_GROUNDS = 3
 class Report:
     result: AuditResult
     samples: dict[Pair, list[Finding]] = field(default_factory=dict)
+    groups: dict[Pair, list[Group]] = field(default_factory=dict)
     html_location: str | None = None
     summary_location: str | None = None
 
-    def findings(self, table: TableResult) -> list[Finding]:
-        """The table's sample, gravest first."""
-        found = self.samples.get(table.rows.pair, [])
+    def findings(self, part: TableResult | AggregateResult) -> list[Finding]:
+        """The sample of a table or a drill-down, gravest first."""
+        found = self.samples.get(part.pair, [])
         return sorted(
             found,
             key=lambda one: (
@@ -67,9 +71,12 @@ class Report:
         result, verdict = self.result, self.result.verdict
         if verdict is Verdict.PASS and result.run.is_recheck:
             resolved = result.history["resolved"]
-            return f"All {resolved:,} flagged key(s) now agree." if resolved else "No key is flagged."
+            keys = f"All {resolved:,} flagged key(s) now agree." if resolved else "No key is flagged."
+            return keys + (" The aggregates that were off now agree." if result.aggregates else "")
         if verdict is Verdict.PASS:
-            agree = "The table agrees" if len(result.tables) == 1 else f"All {len(result.tables):,} tables agree"
+            kinds = {"table": len(result.tables), "aggregate check": len(result.aggregates)}
+            counted = [f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in kinds.items() if count]
+            agree = f"All {' and '.join(counted)} agree" if len(result.parts) != 1 else f"The {counted[0][2:]} agrees"
             forgiven = result.total(Status.SAME_AFTER_NORMALIZATION)
             left_out = sum(sum(table.rows.left_out.values()) for table in result.tables)
             unassigned = sum(result.unassigned.values())
@@ -81,10 +88,12 @@ class Report:
         grounds = [reason.text for reason in result.reasons if reason.verdict is verdict]
         if len(grounds) > _HEADLINE_GROUNDS:
             grounds[_HEADLINE_GROUNDS:] = [f"Likewise {len(grounds) - _HEADLINE_GROUNDS:,} more"]
-        tables = [table for table in result.tables if table.verdict is verdict]
+        tables = [part for part in result.parts if part.verdict is verdict]
         for table in tables[:_HEADLINE_GROUNDS]:
             texts = (reason.text for reason in table.reasons if reason.verdict is verdict)
-            grounds.append(f"{on_target(table.rows.pair.source_table, table.rows.pair.target)}: {'; '.join(texts)}")
+            grounds.append(
+                f"{on_target(table.pair.check or table.pair.source_table, table.pair.target)}: {'; '.join(texts)}"
+            )
         if len(tables) > _HEADLINE_GROUNDS:
             grounds.append(f"Likewise {len(tables) - _HEADLINE_GROUNDS:,} more table(s)")
         return " ".join(text if text.endswith((".", "?")) else f"{text}." for text in grounds)
@@ -127,6 +136,29 @@ def describe_coverage(result: AuditResult) -> list[str]:
         if rows
     )
     return [*unassigned, *result.notes]
+
+
+def describe_group(group: Group) -> str:
+    return ", ".join(filter(None, [group.period, *map(describe_value, group.key)])) or "all rows"
+
+
+def describe_value(value: str | None) -> str:
+    """Quoted only where it could not be read without."""
+    return value if value and value == value.strip() else quoted(value)
+
+
+def quoted(value: str | None) -> str:
+    return "NULL" if value is None else "'{}'".format(value.replace("\\", "\\\\"))
+
+
+def describe_gap(measured: Measured) -> str:
+    """A share that is too small for three decimals is not shown as zero."""
+    if measured.gap in (None, "0"):
+        return measured.gap or ""
+    gap = f"{'' if str(measured.gap).startswith('-') else '+'}{measured.gap}"
+    if measured.share is None:
+        return f"{gap} s"
+    return f"{gap} ({measured.share:.3%})" if measured.share >= 5e-6 else f"{gap} (under 0.001%)"
 
 
 def describe_scan(rows: RowOutcome) -> str | None:

@@ -3,7 +3,17 @@
 import json
 from typing import Any
 
-from ..engine.model import AuditResult, LeftOut, Side, Status, TableResult, Verdict
+from ..engine.model import (
+    AggregateResult,
+    AuditResult,
+    GroupState,
+    LeftOut,
+    RowOutcome,
+    Side,
+    Status,
+    TableResult,
+    Verdict,
+)
 from .report import Report
 
 
@@ -22,7 +32,7 @@ def render_summary(report: Report) -> str:
         "notes": result.notes,
         "schema": [item.model_dump() for item in drift],
         "tables": [_table(table) for table in result.tables],
-        "aggregates": [],
+        "aggregates": [_aggregate(check) for check in result.aggregates],
     }
     return json.dumps(summary, indent=2, ensure_ascii=False) + "\n"
 
@@ -40,11 +50,10 @@ def _target(result: AuditResult, name: str) -> dict[str, Any]:
 def _table(table: TableResult) -> dict[str, Any]:
     rows, method = table.rows, table.rows.method
     return {
-        **rows.pair.model_dump(exclude={"repeat"}),
+        **rows.pair.model_dump(exclude={"repeat", "check"}),
         "verdict": table.verdict,
         "error": table.error,
-        "counts": {"source_rows": rows.rows.source, "target_rows": rows.rows.target}
-        | {str(status): rows.count(status) for status in Status},
+        "counts": _counts(rows),
         "history": table.history,
         "changed_on": table.changed_on,
         "left_out": {str(reason): rows.left_out.get(reason, 0) for reason in LeftOut},
@@ -56,5 +65,32 @@ def _table(table: TableResult) -> dict[str, Any]:
         "key": {"columns": method.key, "origin": method.key_origin} if method else None,
         "reasons": [reason.text for reason in table.reasons],
         "hints": table.hints,
-        "findings": [path.partition("/")[2] for path in rows.findings_files],
+        "findings": list(map(_beside_summary, rows.findings_files)),
     }
+
+
+def _aggregate(check: AggregateResult) -> dict[str, Any]:
+    outcome, rows = check.outcome, check.outcome.drill_down
+    return {
+        "name": check.pair.check,
+        **check.pair.model_dump(exclude={"repeat", "check"}),
+        "verdict": check.verdict,
+        "error": check.error,
+        "groups_checked": outcome.groups_checked,
+        "groups_off": outcome.groups_off,
+        "groups_within_tolerance": outcome.groups.get(GroupState.WITHIN_TOLERANCE, 0),
+        "groups_empty": outcome.groups.get(GroupState.EMPTY, 0),
+        "window": outcome.method.window if outcome.method else None,
+        "reasons": [reason.text for reason in check.reasons],
+        "groups": outcome.groups_file and _beside_summary(outcome.groups_file),
+        "drill_down": rows and {"counts": _counts(rows), "findings": list(map(_beside_summary, rows.findings_files))},
+    }
+
+
+def _counts(rows: RowOutcome) -> dict[str, int]:
+    sides = {f"{side}_rows": rows.rows[side] for side in Side}
+    return sides | {str(status): rows.count(status) for status in Status}
+
+
+def _beside_summary(path: str) -> str:
+    return path.partition("/")[2]

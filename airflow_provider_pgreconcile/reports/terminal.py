@@ -4,15 +4,32 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ..engine.findings import MASK, Cell, Finding
-from ..engine.model import MISMATCHES, MISSING, Drift, RowOutcome, Status, TableResult, Verdict
+from ..engine.model import (
+    MISMATCHES,
+    MISSING,
+    AggregateResult,
+    Drift,
+    Group,
+    GroupState,
+    Measured,
+    RowOutcome,
+    Side,
+    Status,
+    TableResult,
+    Verdict,
+)
 from .report import (
     Report,
     describe_coverage,
     describe_drift,
+    describe_gap,
+    describe_group,
     describe_history,
     describe_key,
     describe_left_out,
     describe_scan,
+    describe_value,
+    quoted,
     visible,
 )
 
@@ -39,9 +56,12 @@ def _lines(report: Report, with_values: bool) -> Iterator[str]:
         if table.rows.left_out:
             yield f"  Left out: {describe_left_out(table.rows.left_out)}"
         if table.rows.settled:
-            yield f"  Settled: {table.rows.settled:,} key(s) differed at first, and then agreed"
+            yield f"  Settled: {table.rows.settled:,} key(s) differed at first, and no longer do"
         if table.rows.method:
             yield summary_line(table.rows)
+        yield ""
+    for check in result.aggregates:
+        yield from _aggregate_lines(report, check, with_values)
         yield ""
     if result.drift:
         yield from (_drift_line(drift, with_table=True) for drift in result.drift)
@@ -54,8 +74,8 @@ def _lines(report: Report, with_values: bool) -> Iterator[str]:
         tally = ", ".join(f"{verdicts[verdict]:,} {verdict}" for verdict in Verdict if verdicts[verdict])
         yield f"Targets: {len(result.targets):,}, of which {len(result.offline):,} offline. {tally}"
     if result.verdict is Verdict.ERROR:  # each cause has been given already, or goes to standard error
-        unchecked = sum(table.verdict is Verdict.ERROR for table in result.tables)
-        which = f"{unchecked} of {len(result.tables)} table(s)" if unchecked else "The audit"
+        unchecked = sum(part.verdict is Verdict.ERROR for part in result.parts)
+        which = f"{unchecked} of {len(result.parts)} table(s)" if unchecked else "The audit"
         yield f"Verdict: ERROR. {which} could not be {'checked' if unchecked else 'completed'}."
     else:
         yield f"Verdict: {result.verdict.upper()}. {report.headline()}"
@@ -68,15 +88,53 @@ def _details(table: TableResult, findings: list[Finding]) -> Iterator[str]:
     if table.rows.method:
         yield f"Key: {describe_key(table.rows.method)}"
     yield from map(_drift_line, table.drift)
+    yield from _findings_lines(table.rows, findings)
+    yield from (f"Hint: {hint}" for hint in table.hints)
+
+
+def _aggregate_lines(report: Report, check: AggregateResult, with_values: bool) -> Iterator[str]:
+    outcome, method = check.outcome, check.outcome.method
+    yield f"{check.pair} ({check.pair.tables}): {check.verdict.upper()}"
+    yield from (f"  [ERROR] {line}" for line in (check.error or "").splitlines())
+    if not method:
+        return
+    if method.window:
+        yield f"  Window: {method.window}"
+    groups = sorted(report.groups.get(check.pair, []) if with_values else [], key=lambda group: -group.state.rank)
+    if outcome.groups_checked > _SHOWN_FINDINGS:
+        groups = [group for group in groups if group.state is not GroupState.SAME]
+    yield from (f"  {_group_line(group)}" for group in groups[:_SHOWN_FINDINGS])
+    if groups[_SHOWN_FINDINGS:]:
+        yield "  ... and more in the HTML report."
+    yield from (f"  [TREND] {trend}" for trend in outcome.trends)
+    if (rows := outcome.drill_down) and not rows.failure:
+        yield f"  Drill-down: {summary_line(rows).removeprefix('Summary: ')}"
+        yield from (f"    {line}" for line in _findings_lines(rows, report.findings(check) if with_values else []))
+    states = (f"{outcome.groups[state]:,} {state}" for state in reversed(GroupState) if state in outcome.groups)
+    yield f"Groups: {outcome.groups_checked:,} checked, {', '.join(states)}".replace("_", " ")
+
+
+def _group_line(group: Group) -> str:
+    def measure(one: Measured) -> str:
+        values = MASK if one.masked else " vs ".join(map(describe_value, one.values))
+        return f"{one.name} {values}{f', gap {describe_gap(one)}' if one.gap else ''}"
+
+    line = f"[{group.state.upper().replace('_', ' ')}] {describe_group(group)}"
+    if not any(group.rows):
+        return line
+    only = next((f" — exists in {side.other} only" for side in Side if not group.rows[side]), "")
+    return f"{line}{only}: {'; '.join(map(measure, group.measures))}"
+
+
+def _findings_lines(rows: RowOutcome, findings: list[Finding]) -> Iterator[str]:
     shown: Counter[Status] = Counter()
     for finding in findings:
         if shown[finding.status] < _SHOWN_FINDINGS:
             shown[finding.status] += 1
-            yield from _finding_lines(finding, table.rows.pair.target)
-    unshown = sum(tally.count for tally in table.rows.tallies) - shown.total()
+            yield from _finding_lines(finding, rows.pair.target)
+    unshown = sum(tally.count for tally in rows.tallies) - shown.total()
     if findings and unshown:
         yield f"... and {unshown:,} more. The run's Parquet files hold them all."
-    yield from (f"Hint: {hint}" for hint in table.hints)
 
 
 def summary_line(rows: RowOutcome) -> str:
@@ -92,7 +150,7 @@ def _drift_line(drift: Drift, with_table: bool = False) -> str:
 
 
 def _finding_lines(finding: Finding, target: str) -> Iterator[str]:
-    key = ", ".join(value if value and value == value.strip() else _quoted(value) for value in finding.key)
+    key = ", ".join(map(describe_value, finding.key))
     history = describe_history(finding, target)
     if side := finding.status.absent_from:
         yield f"[MISSING] {key} — exists in {side.other} only{f' ({history})' if history else ''}"
@@ -107,10 +165,6 @@ def _finding_lines(finding: Finding, target: str) -> Iterator[str]:
 
 
 def _cell_line(cell: Cell, finding: Finding) -> str:
-    values = MASK if cell.masked else " vs ".join(map(_quoted, cell.values))
+    values = MASK if cell.masked else " vs ".join(map(quoted, cell.values))
     forgiven = finding.status.is_real and not cell.status.is_real
     return f"{cell.column}: {values}{' (same after normalization)' if forgiven else ''}"
-
-
-def _quoted(value: str | None) -> str:
-    return "NULL" if value is None else "'{}'".format(value.replace("\\", "\\\\"))

@@ -24,3 +24,9 @@ SELECT md5('form' || n)::uuid, 'B-' || lpad(n::text, 5, '0'), (ARRAY['GKH-01', '
        date '2024-03-13' + n % 16, (ARRAY['Minor', 'Moderate', 'Severe'])[1 + n * 11 % 7 % 3],
        (ARRAY[50000, 100000, 300000])[1 + n * 11 % 7 % 3], true
 FROM generate_series(1, 4800) n;
+
+CREATE SCHEMA finance;
+CREATE TABLE finance.payments (id int PRIMARY KEY, district text, amount numeric(12, 2), paid_at timestamptz);
+INSERT INTO finance.payments
+SELECT n, (ARRAY['Gorkha', 'Dolakha'])[1 + n % 2], 500, current_date - n * interval '1 minute'
+FROM generate_series(1, 14400) n;

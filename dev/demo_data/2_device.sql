@@ -13,3 +13,6 @@ UPDATE officers SET phone = '+977 980-000-0102' WHERE code = 'GKH-02';
 
 -- A real conflict: the building was inspected again, and the central server never heard of it.
 UPDATE inspections SET damage = 'Severe', grant_npr = 300000 WHERE building = 'B-00742';
+
+-- Three payments of one day never reached the device.
+DELETE FROM finance.payments WHERE id IN (3000, 3002, 3004);

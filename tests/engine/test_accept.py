@@ -66,3 +66,14 @@ def test_accepted_drift_counts_again_when_it_changes(dbs):
     assert (known.verdict, [item["accepted"] for item in known.summary["schema"]]) == ("warn", ["Resurveyed"] * 2)
     dbs.target.sql("ALTER TABLE t DROP w")
     assert dbs.audit("public.*", accept=entries).verdict == "fail"
+
+
+def test_it_does_not_take_in_what_appears_later_on_another_target_or_table(make_fleet):
+    fleet = make_fleet(2).load(f"{ROWS}; CREATE TABLE u AS TABLE t")
+    fleet["d1"].sql("UPDATE t SET v = 'b' WHERE id = 1; ALTER TABLE t DROP w")
+    entries = accept(key=1) + accept(kind="missing_column", table="public.*")
+    assert fleet.audit("public.*", accept=entries).verdict == "warn"
+    fleet["d1"].sql("ALTER TABLE u DROP w")
+    fleet["d2"].sql("UPDATE t SET v = 'b' WHERE id = 1")
+    later = fleet.audit("public.*", accept=entries)
+    assert [table.verdict for table in later.result.tables] == ["warn", "fail", "fail", "pass"]

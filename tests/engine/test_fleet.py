@@ -7,6 +7,8 @@ import psycopg
 import pytest
 
 from airflow_provider_pgreconcile.engine.postgres.session import Session
+from airflow_provider_pgreconcile.engine.postgres.shared import SharedSnapshot
+from dev.cluster import free_port
 from tests.harness import night
 
 SHARED = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT n, 'a' FROM generate_series(1, 9) n"
@@ -107,6 +109,8 @@ def test_a_target_that_always_drops_out_halfway_runs_out_of_grace(make_fleet):
     assert verdicts(first) == {"d1": ("offline", "warn"), "d2": ("online", "pass")}
     assert "public.t on d1 was not checked" in first.terminal
     assert later.verdict == "fail"
+    fleet["d1"].sql("ALTER TABLE t DROP v")
+    assert fleet.audit(entry, offline_grace="9d", at=night(3)).verdict == "fail"
 
 
 def test_a_target_that_waits_for_a_lock_holds_up_no_other(make_fleet):
@@ -180,3 +184,33 @@ def test_a_source_with_few_connections_to_spare_serves_a_fleet(make_fleet):
     fleet = make_fleet(5).load(SHARED)
     fleet.urls["central"] = fleet["central"].url_for_reader(options="CONNECTION LIMIT 2")
     assert fleet.audit(strategy="glimpse").verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("write", "where", "verdict"),
+    [
+        pytest.param("UPDATE t SET v = 'b'", ("central", "d1", "d2"), "pass", id="synced"),
+        pytest.param("TRUNCATE t; INSERT INTO t VALUES (1)", ("central",), "warn", id="rewritten"),
+    ],
+)
+def test_a_shared_snapshot_blocks_no_write_and_is_not_misled_by_one(make_fleet, monkeypatch, write, where, verdict):
+    fleet, share = make_fleet(2).load(SHARED), SharedSnapshot.__init__
+    if verdict == "warn":
+        for device in fleet.devices.values():
+            device.sql("TRUNCATE t")
+
+    def writing(*arguments):
+        share(*arguments)
+        for name in where:
+            fleet[name].sql(f"SET lock_timeout = 100; {write}")
+
+    monkeypatch.setattr(SharedSnapshot, "__init__", writing)
+    assert fleet.audit().verdict == verdict
+
+
+def test_a_foreign_tables_fault_does_not_make_its_target_offline(make_fleet):
+    fleet = make_fleet(1).load(SHARED)
+    fleet["d1"].sql(f"""DROP TABLE t; CREATE EXTENSION postgres_fdw;
+        CREATE SERVER s FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '{free_port()}');
+        CREATE USER MAPPING FOR postgres SERVER s; CREATE FOREIGN TABLE t (id int, v text) SERVER s""")
+    assert verdicts(fleet.audit(offline_grace="7d")) == {"d1": ("online", "error")}

@@ -73,8 +73,11 @@ def test_examples(run_dag, airflow):
 
     with demo_databases() as connections:
         variables = {**connections, "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "dags")}
-        states = [run_dag(dag_id, variables).state for dag_id in ("device_sync", "nightly_audit", "single_task_audit")]
-    assert states == ["success", "failed", "success"]
+        dag_ids = ("device_sync", "nightly_audit", "single_task_audit", "payment_totals")
+        states = [run_dag(dag_id, variables).state for dag_id in dag_ids]
+    assert states == ["success", "failed", "success", "failed"]
+    [payments] = newest_summary("payment_totals.audit")["aggregates"]
+    assert (payments["groups_off"], payments["drill_down"]["counts"]["only_in_source"]) == (1, 3)
     counts = {table["source_table"]: table["counts"] for table in newest_summary("nightly_audit.audit")["tables"]}
     assert [counts["public.inspections"][status] for status in ("value_mismatch", "only_in_target")] == [1, 3]
     assert newest_summary("buildings")["tables"][0]["counts"]["same_after_normalization"] == 10
@@ -116,3 +119,12 @@ def test_a_fleet_given_as_connections(run_dag, make_fleet):
 
     run = run_dag("single", connections, target_conn_ids=["d1", "d9"], **audit)
     assert (run.state, [one["verdict"] for one in run.summary["targets"]]) == ("failed", ["pass", "error"])
+
+
+@both_interfaces
+def test_windows_follow_the_runs_date(run_dag, dbs, dag_id):
+    dbs.load("CREATE TABLE t (at date, v int)", source="INSERT INTO t VALUES ('2026-03-09', 987654)")
+    check = {"source_table": "t", "measures": {"v": "sum(v)"}, "window": {"column": "at", "last": 1}}
+    run = run_dag(dag_id, date="2026-03-10T02:00:00+00:00", aggregates=[check])
+    assert (run.state, run.summary["aggregates"][0]["groups_off"]) == ("failed", 1)
+    assert "987654" not in run.xcoms + run.log

@@ -1,19 +1,26 @@
 from .accept import Accept
+from .aggregates import AggregateEntry, Measure, Window
 from .databases import Database, Target
-from .load import ConfigSource, load_config
+from .load import ConfigSource, load_config, read_as_of
 from .model import Config, FullConfig
-from .tables import ColumnSettings, Policy, TableEntry, Until
+from .tables import ColumnSettings, PairedTables, Policy, RowPolicy, TableEntry, Until
 
 __all__ = [
     "Accept",
+    "AggregateEntry",
     "ColumnSettings",
     "Config",
     "ConfigSource",
     "Database",
     "FullConfig",
+    "Measure",
+    "PairedTables",
     "Policy",
+    "RowPolicy",
     "TableEntry",
     "Target",
     "Until",
+    "Window",
     "load_config",
+    "read_as_of",
 ]

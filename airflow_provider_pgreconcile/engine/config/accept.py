@@ -31,13 +31,11 @@ class Accept(Section):
         return self
 
     def covers_rows_of(self, pair: Pair) -> bool:
-        return bool(self.key) and self._covers(pair.target, pair.source_table)
+        return bool(self.key) and self.covers(pair.target, pair.source_table)
 
     def covers_drift(self, drift: Drift) -> bool:
         alike = self.kind in (None, drift.kind) and self.column in (None, drift.column)
-        return (
-            not self.key and alike and (self.detail or "") in drift.detail and self._covers(drift.target, drift.table)
-        )
+        return not self.key and alike and (self.detail or "") in drift.detail and self.covers(drift.target, drift.table)
 
     def pin_id(self, *place: object) -> str:
         """Changes with any edit of the entry, so that a new reason or date accepts today's values."""
@@ -53,6 +51,6 @@ class Accept(Section):
             place,
         )
 
-    def _covers(self, target: str, table: str | None) -> bool:
+    def covers(self, target: str, table: str | None) -> bool:
         named = self.table is None or bool(table and TableReference.parse(self.table).matches_shown(table))
         return named and self.target in (None, target)

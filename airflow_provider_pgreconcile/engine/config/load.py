@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -16,6 +17,7 @@ from ..sqltext import var_names
 from .document import Document, Location, Problem, read_document
 from .model import TARGET_VAR, FullConfig
 from .section import Section
+from .values import read_moment
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -61,6 +63,8 @@ def load_config(
             section["vars"] = {**own, **(forced_vars or {})}
 
     problems = document.problems + list(_unset_vars(settings))
+    if settings.get("tables") is None and not settings.get("aggregates"):
+        problems.append((("tables",), "is required, unless there are aggregates."))
     try:
         config = FullConfig.model_validate(settings)
     except ValidationError as error:
@@ -70,6 +74,13 @@ def load_config(
         problems.sort(key=lambda problem: document.line_of(problem[0]))
         raise ConfigError("\n".join(_format(document, *problem) for problem in problems), settings)
     return config
+
+
+def read_as_of(value: object) -> datetime | None:
+    try:
+        return None if value is None else read_moment(value)
+    except ValueError as error:
+        raise ConfigError(f"The as-of time {error}") from None
 
 
 def _expand_environment(value: Any, location: Location, problems: list[Problem]) -> Any:
@@ -115,7 +126,7 @@ def _unset_vars(settings: dict[str, Any]) -> Iterator[Problem]:
     own = {name: target.get("vars") or {} for name, target in _targets(settings).items()} or {"target": {}}
     if not all(isinstance(known, dict) for known in (shared, *own.values())):
         return
-    for location, text in _texts({key: settings.get(key) for key in ("tables",)}, ()):
+    for location, text in _texts({key: settings.get(key) for key in ("tables", "aggregates")}, ()):
         for name in (name for name in dict.fromkeys(var_names(text)) if name not in (TARGET_VAR, *shared)):
             lacking = [target for target, known in own.items() if name not in known]
             if len(lacking) == len(own):

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from datetime import timedelta
+from typing import TypeVar
 
-from pydantic import ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
 from ..errors import ConfigError
-from ..model import Failure, Unit
+from ..model import Failure, Side, Unit
 from .accept import Accept
+from .aggregates import AggregateEntry
 from .databases import Databases, Target
-from .tables import Policy, TableEntry
+from .tables import PairedTables, Policy, RowPolicy, TableEntry
 from .values import Duration, Text
+
+AnyEntry = TypeVar("AnyEntry", bound=PairedTables)
 
 TARGET_VAR = "target"  # holds the target's name, unless the config sets it
 _CONNECTIONS_FOR_A_FLEET = 8
+_CHANGED = "The config's tables have changed since this run was planned. Run the whole audit again."
 
 
-class Config(Policy):
+class Config(RowPolicy):
     """What to audit, and how. The engine gets this, and never the databases' credentials."""
 
     name: Text = Field("", description="Names the run history. Default: the file's stem, or DAG id and task id.")
@@ -29,7 +35,8 @@ class Config(Policy):
     statement_timeout: Duration | None = Field(None, description="For each query. Default: the server's.")
     lock_timeout: Duration = Field(timedelta(seconds=30), description="How long to wait for a locked table.")
     offline_grace: Duration | None = Field(None, description="For the targets that do not set their own.")
-    tables: list[TableEntry] = Field(min_length=1)
+    tables: list[TableEntry] = Field([], min_length=1)
+    aggregates: list[AggregateEntry] = Field([], description="Checks of counts and sums.")
     accept: list[Accept] = Field([], description="Known findings: still shown, but they do not fail.")
 
     _targets: dict[str, Target] = PrivateAttr({})
@@ -46,10 +53,19 @@ class Config(Policy):
 
     @model_validator(mode="after")
     def _pass_policy_to_tables(self) -> Config:
-        for entry in self.tables:
-            for key in Policy.model_fields.keys() - entry.model_fields_set:
-                setattr(entry, key, getattr(self, key))
+        for policy, entries in ((RowPolicy, self.tables), (Policy, self.aggregates)):
+            for entry in entries:
+                for key in policy.model_fields.keys() - entry.model_fields_set:
+                    setattr(entry, key, getattr(self, key))
         return self
+
+    @field_validator("aggregates")
+    @classmethod
+    def _check_names(cls, checks: list[AggregateEntry]) -> list[AggregateEntry]:
+        for name, count in Counter(check.name for check in checks).items():
+            if count > 1:
+                raise ValueError(f"has several checks named '{name}'. Give each a name of its own.")
+        return checks
 
     def offline_grace_of(self, target: str) -> timedelta | None:
         return self.targets[target].offline_grace if target in self.targets else None
@@ -59,11 +75,40 @@ class Config(Policy):
         return bool(failure and failure.offline and self.offline_grace_of(failure.offline) is not None)
 
     def entry_for(self, unit: Unit) -> TableEntry:
-        """Each task of a run reads the config for itself, so it may have been edited since the plan."""
-        named = [entry.source_table for entry in self.tables[unit.entry : unit.entry + 1]]
-        if named != [unit.entry_name] or unit.targets.keys() - self.targets.keys():
-            raise ConfigError("The config's tables have changed since this run was planned. Run the whole audit again.")
-        return self.tables[unit.entry]
+        return self._rows_of_check(unit) if unit.check else _planned(unit, self.tables, self)
+
+    def check_for(self, unit: Unit) -> AggregateEntry:
+        _planned(unit, self.aggregates, self)
+        return self.check_named(unit.check)
+
+    def check_named(self, name: str | None) -> AggregateEntry:
+        if check := next((check for check in self.aggregates if check.name == name), None):
+            return check
+        raise ConfigError(_CHANGED)
+
+    def _rows_of_check(self, unit: Unit) -> TableEntry:
+        """A column that any entry masks in this table is masked here too."""
+        check = self.check_for(unit)
+        shared = {key: getattr(check, key) for key in PairedTables.model_fields}
+        masked = [
+            name
+            for entry in (*self.tables, *self.aggregates)
+            if entry.reference(Side.SOURCE).matches(unit.source_table)
+            for name, settings in entry.column_settings.items()
+            if settings.mask
+        ]
+        unwaited = {"settle": timedelta(0), "missing_grace": timedelta(0)}
+        entry = TableEntry.model_construct(None, **shared | unwaited)
+        entry._masked_elsewhere = masked
+        return entry
+
+
+def _planned(unit: Unit, entries: list[AnyEntry], config: Config) -> AnyEntry:
+    """Each task of a run reads the config for itself, so it may have been edited since the plan."""
+    named = [entry.source_table for entry in entries[unit.entry : unit.entry + 1]]
+    if named != [unit.entry_name] or unit.targets.keys() - config.targets.keys():
+        raise ConfigError(_CHANGED)
+    return entries[unit.entry]
 
 
 class FullConfig(Config):

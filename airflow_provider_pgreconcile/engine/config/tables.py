@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import timedelta
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from ..model import Severity, Side
 from ..names import TableReference
@@ -74,11 +74,6 @@ class Policy(Section):
     fail_on: Annotated[Literal["low", "medium", "high", "critical", "never"], Word] = Field(
         "low", description="The lowest severity that fails the audit."
     )
-    max_missing: float = Field(
-        0.25, ge=0, le=1, description="A side that lacks more than this share of the keys, and over 100, gets no grace."
-    )
-    missing_grace: Duration = Field(timedelta(hours=72), description="How long a row may stay on one side.")
-    mismatch_grace: Duration = Field(timedelta(0), description="How long an edit on one side may wait to sync.")
     settle: Duration = Field(timedelta(0), description="Recheck findings for this long, and keep those that persist.")
     strict: Flag = Field(False, description="Whatever would warn fails.")
     fingerprint: Annotated[Literal["fast", "sha256"], Word] = Field(
@@ -86,10 +81,21 @@ class Policy(Section):
     )
 
 
-class TableEntry(Policy):
+class RowPolicy(Policy):
+    """Likewise, but an aggregate check has no use for them."""
+
+    max_missing: float = Field(
+        0.25, ge=0, le=1, description="A side that lacks more than this share of the keys, and over 100, gets no grace."
+    )
+    missing_grace: Duration = Field(timedelta(hours=72), description="How long a row may stay on one side.")
+    mismatch_grace: Duration = Field(timedelta(0), description="How long an edit on one side may wait to sync.")
+
+
+class PairedTables(Policy):
+    """What an entry of `tables` and one of `aggregates` have in common."""
+
     source_table: Reference = Field(description="name, schema.name, or a pattern such as public.*")
     target_table: Reference | None = Field(None, description="Default: the same name. For a pattern: schema.*")
-    exclude_tables: References = Field([], description="Names or patterns that a pattern leaves out.")
     key_columns: Names | None = Field(None, description="The columns that identify a row. Omitted: detected.")
     columns: Names | None = Field(None, description="The columns to compare, beside the key. Omitted: all.")
     exclude_columns: Names = Field([], description="Columns to leave out.")
@@ -103,12 +109,6 @@ class TableEntry(Policy):
     deleted_when: Condition | None = Field(None, description="A SQL condition. Such a row counts as absent.")
     source_deleted_when: Condition | None = Field(None, description="Likewise, for the source alone.")
     target_deleted_when: Condition | None = Field(None, description="Likewise, for the target alone.")
-    allow_missing: Annotated[Literal["source", "target", "both"], Word] | None = Field(
-        None, description="The side that may lack rows, as a device that purges what it has sent."
-    )
-    until: Until | None = None
-    min_rows: int = Field(0, ge=0, description="The table fails if either side has fewer rows.")
-    incremental: Flag = Field(False, description="Compare the contents of only those rows written since the last run.")
     severity: Annotated[Severity, Word] = Field(Severity.MEDIUM, description="For missing rows, and columns' default.")
     column_settings: dict[str, ColumnSettings] = Field({}, description="Settings by source column.")
 
@@ -118,20 +118,6 @@ class TableEntry(Policy):
         if not names:
             raise ValueError("is empty. Name at least one column, or remove the key.")
         return names
-
-    @model_validator(mode="after")
-    def _check_pattern(self) -> TableEntry:
-        source, target = self.reference(Side.SOURCE), self.reference(Side.TARGET)
-        if not source.is_pattern and (target.is_pattern or self.exclude_tables):
-            raise ValueError("has exclude_tables or a pattern as target_table, so source_table must be a pattern.")
-        one_schema = target.schema and not target.schema.is_pattern
-        if (
-            source.is_pattern
-            and target != source
-            and not (one_schema and target.table.text in ("*", source.table.text))
-        ):
-            raise ValueError("has a pattern as source_table, so target_table can only name a schema, as in archive.*")
-        return self
 
     @property
     def is_pattern(self) -> bool:
@@ -156,6 +142,36 @@ class TableEntry(Policy):
     def sql(self, side: Side) -> list[str]:
         """All that the user wrote for a side."""
         return [*self.conditions(side), *self.expressions(side).values(), *filter(None, [self.deletion(side)])]
+
+
+class TableEntry(PairedTables, RowPolicy):
+    exclude_tables: References = Field([], description="Names or patterns that a pattern leaves out.")
+    allow_missing: Annotated[Literal["source", "target", "both"], Word] | None = Field(
+        None, description="The side that may lack rows, as a device that purges what it has sent."
+    )
+    until: Until | None = None
+    min_rows: int = Field(0, ge=0, description="The table fails if either side has fewer rows.")
+    incremental: Flag = Field(False, description="Compare the contents of only those rows written since the last run.")
+
+    _masked_elsewhere: list[str] = PrivateAttr([])
+
+    @property
+    def masked_elsewhere(self) -> list[str]:
+        return self._masked_elsewhere
+
+    @model_validator(mode="after")
+    def _check_pattern(self) -> TableEntry:
+        source, target = self.reference(Side.SOURCE), self.reference(Side.TARGET)
+        if not source.is_pattern and (target.is_pattern or self.exclude_tables):
+            raise ValueError("has exclude_tables or a pattern as target_table, so source_table must be a pattern.")
+        one_schema = target.schema and not target.schema.is_pattern
+        if (
+            source.is_pattern
+            and target != source
+            and not (one_schema and target.table.text in ("*", source.table.text))
+        ):
+            raise ValueError("has a pattern as source_table, so target_table can only name a schema, as in archive.*")
+        return self
 
     def may_lack_rows(self, side: Side) -> bool:
         return self.allow_missing in (side, "both")

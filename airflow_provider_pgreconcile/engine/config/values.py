@@ -4,12 +4,13 @@ import re
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Annotated, Any
+from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, WithJsonSchema
 
 from .. import normalizers, sqltext
 from ..errors import did_you_mean
-from ..names import TableReference
+from ..names import TableReference, find_name
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION_PART = r"(\d{1,7}(?:\.\d+)?)\s*([dhms])\s*"
@@ -55,6 +56,15 @@ def _key(value: object) -> list[str]:
     ]
 
 
+def _zone(name: str) -> str:
+    known = available_timezones()
+    if found := find_name(name, known):
+        return found
+    cities = {zone.rpartition("/")[2]: zone for zone in known}
+    hint = did_you_mean(cities.get(name.strip().title(), name), known, "Name one such as Asia/Kathmandu, or UTC.")
+    raise ValueError(f"'{name}' is not a time zone.{hint}")
+
+
 def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) or callable(value) else value
 
@@ -91,6 +101,7 @@ Duration = Annotated[timedelta, PlainValidator(_duration), WithJsonSchema({"type
 Moment = Annotated[datetime, PlainValidator(read_moment), WithJsonSchema({"type": "string"})]
 Day = Annotated[date, PlainValidator(_day), WithJsonSchema({"type": "string"})]
 Key = Annotated[list[str], PlainValidator(_key), _one_or_many({"type": [*_TEXT["type"], "null"]})]
+Zone = Annotated[str, AfterValidator(_zone)]
 Tolerance = Annotated[Decimal, Field(ge=0)]
 Names = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_list), _one_or_many(_TEXT)]
 Reference = Annotated[str, AfterValidator(_table_reference)]

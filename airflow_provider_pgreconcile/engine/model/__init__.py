@@ -1,8 +1,10 @@
 """What the steps of an audit hand to each other. Records hold no row values, so they may travel through XCom."""
 
+from .aggregates import AggregateMethod, AggregateOutcome, Group, GroupSample, GroupState, Measured
 from .baselines import Baseline, Scope, Snapshot
-from .memory import Memory, Pin
-from .results import AuditResult, Method, Reason, RowOutcome, SchemaOutcome, TableResult, Tally
+from .memory import Gaps, Memory, Pin
+from .results import AggregateResult, AuditResult, Reason, SchemaOutcome, TableResult
+from .rows import Method, RowOutcome, Tally
 from .terms import (
     FORMAT_VERSION,
     MISMATCHES,
@@ -39,6 +41,9 @@ __all__ = [
     "FORMAT_VERSION",
     "MISMATCHES",
     "MISSING",
+    "AggregateMethod",
+    "AggregateOutcome",
+    "AggregateResult",
     "AnyOutcome",
     "AuditResult",
     "Baseline",
@@ -46,9 +51,14 @@ __all__ = [
     "ChangedOn",
     "Drift",
     "Failure",
+    "Gaps",
+    "Group",
+    "GroupSample",
+    "GroupState",
     "KeyOrigin",
     "Label",
     "LeftOut",
+    "Measured",
     "Memory",
     "Method",
     "Outcome",

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 from .terms import Record
+
+_PERIODS_KEPT = 30
+_GAPS_KEPT = timedelta(days=400)
 
 
 class Pin(Record):
@@ -14,17 +17,36 @@ class Pin(Record):
     expires: date
 
 
+class Gaps(Record):
+    """Which way an aggregate check's measures were off, by the start of each period: 1 if the target's was higher."""
+
+    updated: datetime
+    signs: dict[datetime, dict[str, int]]
+
+    def merge(self, other: Gaps) -> Gaps:
+        older, newer = sorted((self, other), key=lambda gaps: gaps.updated)
+        return Gaps(updated=newer.updated, signs=older.signs | newer.signs)
+
+    def latest(self) -> Gaps:
+        return Gaps(updated=self.updated, signs=dict(sorted(self.signs.items())[-_PERIODS_KEPT:]))
+
+
 class Memory(Record):
     last_seen: dict[str, datetime] = {}  # by target
     first_attempt: dict[str, datetime] = {}
     pins: dict[str, Pin] = {}
+    gaps: dict[str, Gaps] = {}
 
     def merge(self, later: Memory) -> Memory:
         return Memory.model_construct(
             last_seen=dict(sorted([*self.last_seen.items(), *later.last_seen.items()])),
             first_attempt=dict(sorted([*self.first_attempt.items(), *later.first_attempt.items()], reverse=True)),
             pins=later.pins | self.pins,
+            gaps=self.gaps
+            | {name: self.gaps.get(name, gaps).merge(gaps).latest() for name, gaps in later.gaps.items()},
         )
 
-    def without_expired(self, today: date) -> Memory:
-        return self.model_copy(update={"pins": {name: pin for name, pin in self.pins.items() if pin.expires >= today}})
+    def without_expired(self, now: datetime) -> Memory:
+        pins = {name: pin for name, pin in self.pins.items() if pin.expires >= now.date()}
+        gaps = {name: own for name, own in self.gaps.items() if now - own.updated < _GAPS_KEPT}
+        return self.model_copy(update={"pins": pins, "gaps": gaps})

@@ -32,6 +32,7 @@ class Run(Record):
     id: str
     started_at: datetime
     is_recheck: bool = False
+    as_of: datetime | None = None  # where windows end, if not at the start
 
 
 class Shard(NamedTuple):
@@ -48,9 +49,10 @@ class Pair(Record):
     source_table: str
     target_table: str
     repeat: int = 0  # tells apart entries of the config that name the same two tables
+    check: str | None = None  # the name of the aggregate check, if it is for one
 
     def __str__(self) -> str:
-        return on_target(self.tables, self.target)
+        return on_target(self.check or self.tables, self.target)
 
     @property
     def tables(self) -> str:
@@ -78,10 +80,11 @@ class Unit(Record):
     targets: dict[str, TableName]
     shard: Shard = Shard()
     repeat: int = 0
+    check: str | None = None  # then `entry` is a position in the config's `aggregates`
 
     def pair(self, target: str) -> Pair:
-        source_table, target_table = str(self.source_table), str(self.targets[target])
-        return Pair(target=target, source_table=source_table, target_table=target_table, repeat=self.repeat)
+        source, other = str(self.source_table), str(self.targets[target])
+        return Pair(target=target, source_table=source, target_table=other, repeat=self.repeat, check=self.check)
 
 
 class Drift(Record):
@@ -125,6 +128,7 @@ class Plan(Record):
     memory: Memory = Memory.model_construct()
     unassigned: list[Unassigned] = []
     units: list[Unit] = []
+    checks: list[Unit] = []
     unresolved: list[Outcome] = []  # entries of the config that lead to no table
     drift: dict[int, list[Drift]] = {}  # what lies outside every unit, by the entry whose pattern covers it
     failure: Failure | None = None

@@ -6,14 +6,15 @@ import json
 import threading
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ..errors import AuditError
 from ..model import TableName
 from ..sqltext import quote_text
-from .pool import Pool
+from .pool import Pool, again_if_lost
 from .session import Rows
-from .tables import Column, Table, UniqueKey
+from .tables import FAMILY, Column, Table, UniqueKey
 from .types import TYPES_QUERY, Type, build_type
 
 RELATION_KINDS = {
@@ -55,8 +56,6 @@ WHERE {USER_SCHEMA} AND (c.relkind NOT IN ('i', 'I') AND NOT c.relispartition
 LAYOUT = """(
     SELECT md5(string_agg(concat_ws(' ', attrelid::int8, attnum, attname, atttypid, atttypmod), ',' ORDER BY attnum))
     FROM pg_attribute WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped)"""
-FAMILY = """(WITH RECURSIVE family (oid) AS (
-    SELECT {table}::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid) TABLE family)"""
 
 _TABLES_QUERY = f"""
 SELECT n.nspname::text, c.relname::text, c.relkind::text, {LAYOUT.format(table="c.oid")},
@@ -140,15 +139,19 @@ class Catalog:
         with self._asking:
             if queries not in self._answers:
                 try:
-                    with self._pool.session() as session:
-                        session.begin(_SERVER_QUERY, enable_sort="on")
-                        self._answers[queries] = session.query(*queries, "ROLLBACK")[:-1]
-                        self.server = Server(session.address, *session.opening_row)
+                    self._answers[queries] = again_if_lost(partial(self._send, queries))
                 except AuditError as error:
                     self._answers[queries] = error
         if isinstance(answer := self._answers[queries], AuditError):
             raise answer
         return answer
+
+    def _send(self, queries: Sequence[str]) -> list[Rows]:
+        with self._pool.session() as session:
+            session.begin(_SERVER_QUERY, enable_sort="on")
+            answers = session.query(*queries, "ROLLBACK")[:-1]
+            self.server = Server(session.address, *session.opening_row)
+        return answers
 
     def relations(self, named: Collection[str]) -> list[Relation]:
         # Any other name might not exist in the server's encoding, and would fail the query for all tables.

@@ -68,6 +68,11 @@ class Form:
     shortcut: str | None = None  # cheaper text: where it is equal so are the values, but not always the reverse
 
     @property
+    def exact_value(self) -> str:
+        """For grouping, which would otherwise follow the column's collation."""
+        return f'({self.value}) COLLATE "C"' if self.carrier is Carrier.TEXT else self.value
+
+    @property
     def text(self) -> str:
         # Adding zero turns a negative zero, which equals zero, into zero.
         return f"({self.value} + 0)::text" if self.carrier is Carrier.FLOAT8 else f"{self.value}::text"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
@@ -11,11 +12,14 @@ from queue import LifoQueue
 from typing import TypeVar
 
 from ..config import Config
-from ..errors import AuditError, ConnectionFailedError
+from ..errors import AuditError, ConnectionFailedError, ConnectionLostError
 from ..model import Both, Side
 from .session import Connect, Session
 
 T = TypeVar("T")
+
+_RETRIES = 2
+_PAUSES_TO_RECONNECT = (0.2, 0.5, 1, 2, 4)  # seconds, in which a server can restart or free a connection
 
 
 class Pool:
@@ -27,7 +31,8 @@ class Pool:
         self._extra: list[Session] = []
         self._idle: LifoQueue[Session] = LifoQueue()
         self._connecting = threading.Lock()
-        self._fault: AuditError | None = None
+        self._fault: Exception | None = None
+        self._has_connected = False
         for session in self._sessions:
             self._idle.put(session)
 
@@ -62,14 +67,27 @@ class Pool:
             try:
                 if self._fault:  # so that a hundred tables do not each wait for a server that is gone
                     raise self._fault
-                session.open()
-            except AuditError as error:
-                if isinstance(error, ConnectionFailedError) and any(other.is_open for other in self._sessions):
-                    return False
+                return self._connect(session)
+            except Exception as error:
                 self._fault = error
                 self._idle.put(session)
                 raise
-        return True
+
+    def _connect(self, session: Session) -> bool:
+        deadline = time.monotonic() + sum(_PAUSES_TO_RECONNECT)
+        pauses = iter(_PAUSES_TO_RECONNECT if self._has_connected else ())
+        while True:
+            try:
+                session.open()
+            except ConnectionFailedError:
+                if any(other.is_open for other in self._sessions):
+                    return False
+                if not (pause := next(pauses, 0)) or time.monotonic() > deadline:
+                    raise
+                time.sleep(pause)
+            else:
+                self._has_connected = True
+                return True
 
 
 class Link:
@@ -105,7 +123,7 @@ class Link:
                     self.sessions[side].cancel()
                 wait(futures, timeout=0.2)
             for session in self.sessions:
-                session.close()
+                session.close_if_busy()
             raise
         return futures.map(lambda future: future.result())
 
@@ -113,6 +131,14 @@ class Link:
         """Gives up the snapshots and locks."""
         if any(session.in_transaction for session in self.sessions):
             self.each(lambda side: self.sessions[side].end())
+
+
+def again_if_lost(work: Callable[[], T]) -> T:
+    """The work must start from a fresh snapshot each time."""
+    for _ in range(_RETRIES):
+        with suppress(ConnectionLostError):
+            return work()
+    return work()
 
 
 def on_both_sides(work: Callable[[Side], T]) -> Both[T]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 import selectors
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
@@ -14,10 +16,10 @@ from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.rows import tuple_row
 
 from ..config import Config
-from ..errors import AuditError, ConnectionFailedError
+from ..errors import AuditError, ConnectionFailedError, ConnectionLostError, StaleSnapshotError
 from ..model import database_label
 from ..sqltext import quote_name, quote_text
-from .tables import Table
+from .tables import FAMILY, Table
 
 Connect = Callable[[], psycopg.Connection[Any]]
 Rows = list[tuple[Any, ...]]
@@ -66,6 +68,7 @@ class Session:
         self._connect = connect
         self._connection: psycopg.Connection[Any] | None = None
         self._stopped = False
+        self._imports_snapshot = False
         self._queued: list[str] = []
         self.opening_row: tuple[Any, ...] = ()
         self._lock_timeout = _milliseconds(config.lock_timeout)
@@ -89,11 +92,10 @@ class Session:
         return self._connection is not None and self._connection.info.transaction_status == TransactionStatus.INTRANS
 
     def open(self) -> psycopg.Connection[Any]:
-        if self._stopped:
-            raise AuditError("The audit was stopped.")
+        self._check_stopped()
         if self._connection is None or self._connection.closed:
             try:
-                self._connection = connection = self._connect()
+                self._connection = connection = self._connect_unless_stopped()
                 connection.autocommit = True
                 connection.prepare_threshold = None  # PgBouncer may hand each transaction to another backend
                 for name, value in {"client_encoding": "UTF8", "standard_conforming_strings": "on"}.items():
@@ -116,8 +118,10 @@ class Session:
     ) -> None:
         """Starts a transaction with one snapshot in the next query's round trip, which also sets `opening_row`.
 
-        `snapshot` names one that another session has exported, and whose tables it has locked.
+        `snapshot` names one that another session has exported.
         """
+        locks = list(locks)
+        self._imports_snapshot = bool(snapshot)
         locked = ", ".join(quote_name(*table.name) for table in locks if table.lockable)
         self._queued = [
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
@@ -126,6 +130,7 @@ class Session:
             *([f"LOCK {locked} IN ACCESS SHARE MODE"] if locked else []),
             *([f"SET TRANSACTION SNAPSHOT {quote_text(snapshot)}"] if snapshot else []),
             set_locally(self._settings | settings),
+            *([_any_rewritten(locks)] if snapshot else []),
             opening,
         ]
 
@@ -137,6 +142,8 @@ class Session:
             preamble.insert(0, "ROLLBACK")
         with self._errors_explained():
             cursors = _pipelined(connection, [*preamble, *statements])
+            if preamble and self._imports_snapshot and cursors[len(preamble) - 2].fetchall():
+                raise StaleSnapshotError(f"A table of the {self.label} was rewritten during the audit. Run it again.")
             if preamble:
                 [self.opening_row] = cursors[len(preamble) - 1].fetchall()
             return [
@@ -204,6 +211,30 @@ class Session:
         if self._connection:
             self._connection.close()
 
+    def close_if_busy(self) -> None:
+        """After work that was broken off, as in the middle of a COPY."""
+        if self._connection and self._connection.info.transaction_status == TransactionStatus.ACTIVE:
+            self.close()
+
+    def _check_stopped(self) -> None:
+        if self._stopped:
+            raise AuditError("The audit was stopped.")
+
+    def _connect_unless_stopped(self) -> psycopg.Connection[Any]:
+        """Connecting cannot be cancelled, so it is done in a thread that can be left behind."""
+        outcome: Future[psycopg.Connection[Any]] = Future()
+
+        def connect() -> None:
+            try:
+                outcome.set_result(self._connect())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=connect, daemon=True).start()
+        while not wait([outcome], timeout=0.1).done:
+            self._check_stopped()
+        return outcome.result()
+
     @contextmanager
     def _errors_explained(self) -> Iterator[None]:
         try:
@@ -211,14 +242,27 @@ class Session:
         except psycopg.Error as error:
             state = error.sqlstate or "08"
             cause = error.diag.message_primary or str(error).splitlines()[0]
-            if state.startswith(("08", "57P")):
+            # A foreign table's own connection fails with the same codes, but as a mere error.
+            if state.startswith(("08", "57P", "25P03")) and error.diag.severity_nonlocalized != "ERROR":
+                self.close()
                 message = f"Lost the connection to the {self.label}: {cause}. Run the audit again."
-                raise ConnectionFailedError(self.database, message) from None
+                raise ConnectionLostError(self.database, message) from None
+            if self._imports_snapshot and (error.diag.source_function or "").endswith("ImportSnapshot"):
+                raise StaleSnapshotError("The session that holds the shared snapshot has gone.") from None
             if state.startswith("22") and not error.diag.statement_position:
                 # Postgres' own words would quote the value.
                 cause = f"{re.sub('(?<=.)(?=[A-Z])', ' ', type(error).__name__).lower()} in a row's value or a filter"
             remedy = _REMEDIES.get(state) or error.diag.message_hint or ""
             raise AuditError(f"The {self.label} refused a query: {cause}. {remedy}".strip()) from None
+
+
+def _any_rewritten(tables: list[Table]) -> str:
+    """The catalog's rows are read as of the snapshot, while the function tells the present."""
+    oids = ", ".join(f"{quote_text(quote_name(*table.name))}::regclass" for table in tables)
+    return f"""
+        SELECT FROM unnest(ARRAY[{oids}]) root, LATERAL {FAMILY.format(table="root")} family
+        LEFT JOIN pg_class USING (oid)
+        WHERE nullif(relfilenode, 0) IS DISTINCT FROM pg_relation_filenode(oid) OR relname IS NULL"""
 
 
 def _pipelined(connection: psycopg.Connection[Any], statements: list[str]) -> list[psycopg.Cursor[tuple[Any, ...]]]:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from ..errors import AuditError
 from .pool import Pool
 from .session import Rows
-from .tables import Table
 
 
 class SharedSnapshot:
@@ -30,15 +29,13 @@ class SharedSnapshot:
 
 
 @contextmanager
-def share_snapshot(source: Pool, tables: Iterable[Table]) -> Iterator[SharedSnapshot | None]:
-    """None if a table is locked or the server has no connection to spare. Each target then scans for itself."""
+def share_snapshot(source: Pool) -> Iterator[SharedSnapshot | None]:
+    """None if the server has no connection to spare. It locks no table, so that nothing queues behind a slow fleet."""
     session, shared = source.extra_session(), None
     try:
         with suppress(AuditError):
             # It waits while the targets are compared, which a server's limit on idle transactions would cut short.
-            session.begin(
-                "SELECT pg_export_snapshot()", tables, impatient=True, idle_in_transaction_session_timeout="0"
-            )
+            session.begin("SELECT pg_export_snapshot()", idle_in_transaction_session_timeout="0")
             session.query()
             shared = SharedSnapshot(session.opening_row[0])
         yield shared

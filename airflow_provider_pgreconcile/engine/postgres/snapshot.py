@@ -7,8 +7,8 @@ from typing import Any
 from ..errors import AuditError
 from ..model import Snapshot, digest
 from ..sqltext import quote_name, quote_text
-from .catalog import FAMILY, LAYOUT, Server
-from .tables import Table
+from .catalog import LAYOUT, Server
+from .tables import FAMILY, Table
 
 # A crash resets the statistics without restarting the postmaster.
 _BOOT = "concat(pg_postmaster_start_time(), ' ', pg_stat_get_bgwriter_stat_reset_time())"

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from ..model import TableName
 from .types import Type
 
+# A table with its partitions and children.
+FAMILY = """(WITH RECURSIVE family (oid) AS (
+    SELECT {table}::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid) TABLE family)"""
+
 
 @dataclass(frozen=True)
 class Column:

@@ -33,15 +33,17 @@ class Acceptances:
 
     @property
     def pins(self) -> dict[str, Pin]:
+        """An entry that met no finding holds for none that comes later."""
         return {
-            self._ids[position]: Pin(values=values, expires=self._entries[position].expires)
-            for position, values in self._values.items()
+            self._ids[position]: Pin(values=self._values.get(position, []), expires=entry.expires)
+            for position, entry in self._entries.items()
         }
 
     @property
-    def names_key(self) -> str:
-        """SQL for whether an entry names a finding's key."""
-        return f"({_KEY} IN (SELECT accepted_key FROM {self._table()}))" if self._entries else "false"
+    def would_accept(self) -> str:
+        """SQL for whether a finding is as its entry has it pinned."""
+        pinned = f"SELECT accepted_key::VARCHAR || unnest(pinned) FROM {self._table()}"
+        return f"({_KEY}::VARCHAR || {self._digest} IN ({pinned}))" if self._entries else "false"
 
     def reason(self, position: int) -> str:
         return self._entries[position].reason

@@ -8,6 +8,7 @@ import re
 from datetime import date
 from decimal import Decimal
 from functools import lru_cache
+from typing import NamedTuple
 
 from .. import normalizers
 from ..model import Status
@@ -15,7 +16,7 @@ from ..normalizers.guarded import Normalized
 from ..postgres.forms import Scale
 from .comparison import Field
 
-_EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
+EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]{1,3})?")
 _TIME = re.compile(
     r"(?:(?P<year>\d+)-(?P<month>\d\d)-(?P<day>\d\d)|(?P<months>(?:[+-]?\d+ (?:years?|mons?) ?)*)"
@@ -23,6 +24,12 @@ _TIME = re.compile(
 )
 _DAYS_IN_400_YEARS = 146_097
 _SHORT = 200  # characters; longer values seldom repeat, and would fill the cache's memory
+
+
+class Distance(NamedTuple):
+    gap: Decimal  # the target's value less the source's
+    larger: Decimal
+    allowed: Decimal
 
 
 class Judge:
@@ -48,6 +55,19 @@ class Judge:
             return Status.SAME_AFTER_NORMALIZATION
         return Status.VALUE_MISMATCH
 
+    def distance(self, source: str, target: str) -> Distance | None:
+        """None unless both are finite numbers or times."""
+        if not self._form.scale:
+            return None
+        measure = _number if self._form.scale is Scale.NUMBER else _seconds
+        with decimal.localcontext(EXACT):
+            one, other = measure(source), measure(target)
+            if one is None or other is None or one[0] != other[0]:
+                return None
+            larger = max(abs(one[1]), abs(other[1]))
+            allowed = max(self._settings.tolerance or Decimal(0), (self._settings.relative_tolerance or 0) * larger)
+            return Distance(other[1] - one[1], larger, allowed)
+
     def identity(self, text: str) -> str:
         """The same text for all values that are one key."""
         return self._normalize(canonical_json(text) if self._form.is_json else text).text
@@ -56,13 +76,8 @@ class Judge:
         return self._normalize_short(text) if len(text) < _SHORT else self._normalize(text)
 
     def _within_tolerance(self, source: str, target: str) -> bool:
-        measure = _number if self._form.scale is Scale.NUMBER else _seconds
-        with decimal.localcontext(_EXACT):
-            one, other = measure(source), measure(target)
-            if one is None or other is None or one[0] != other[0]:
-                return False
-            relative = (self._settings.relative_tolerance or 0) * max(abs(one[1]), abs(other[1]))
-            return abs(one[1] - other[1]) <= max(self._settings.tolerance or 0, relative)
+        distance = self.distance(source, target)
+        return distance is not None and distance.gap.copy_abs() <= distance.allowed
 
 
 # A measurement is a part that must be equal, and an amount. NaN and the infinities have none.
@@ -103,7 +118,7 @@ def _write(value: object) -> str:
 
 
 def _write_number(text: str) -> _Written:
-    return _Written(_EXACT.normalize(Decimal(text)) or 0)
+    return _Written(EXACT.normalize(Decimal(text)) or 0)
 
 
 def _write_object(members: list[tuple[str, object]]) -> _Written:

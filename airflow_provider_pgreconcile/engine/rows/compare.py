@@ -85,27 +85,35 @@ class RowDiff:
     def run(self, reader: Reader) -> None:
         if not self.look.locate(reader, self._past if self._incremental else None):
             return
-        if settle := self.comparison.entry.settle:
-            self.settling = Settling(settle, self._scratch, self._acceptances.names_key)
-            self._settle(self.settling, self.look, may_differ=True)
+        # A shared snapshot may be minutes old, and what has been written and synced since would look like a finding.
+        if self.comparison.entry.settle or reader.shared:
+            self.look.classify(self._tools.bench, self._begin_settling, lambda *found: self._settling.add(*found))
+            self._end_look()
         else:
             self.look.classify(self._tools.bench, self._open_ledger, self._record)
 
     def look_again(self, link: Link) -> None:
-        assert self.settling is not None
+        assert self._ledger is not None
         self._announce("settling", 0)
-        flagged = self.settling.begin_look()
-        scope = self._shard() if self.comparison.local_key else (flagged,)  # a local key's routes are not Postgres'
-        look = Look(self._queries, scope, self._tools.tuning, whole=False)
-        self._settle(self.settling, look, look.locate(Reader(link)))
+        flagged = self._settling.begin_look()
+        whole = self.comparison.local_key or self._settling.may_be_edits  # a local key's routes are not Postgres'
+        look = Look(self._queries, self._shard() if whole else (flagged,), self._tools.tuning, whole=False)
+        if look.locate(Reader(link)):
+            look.classify(self._tools.bench, lambda: None, self._settling.add)
+        self._ledger.snapshots = look.snapshots
+        self._end_look()
 
     def finish(self) -> RowOutcome:
         if self.settling:
-            self._open_ledger()
-            for findings in self.settling.findings():
-                with self._tools.bench.desk((), large=True) as desk:
+            with self._tools.bench.desk((), large=True) as desk:
+                for findings in self.settling.findings():
                     self._record(desk, findings)
+                self.look.gain(*self.settling.gained(desk))
         return self._outcome()
+
+    def afresh(self) -> RowDiff:
+        self.close()
+        return type(self)(self._unit, self._pair, self._queries, self._tools)
 
     def close(self) -> None:
         if self._temporary:
@@ -116,11 +124,19 @@ class RowDiff:
         self._temporary = tempfile.TemporaryDirectory(prefix="pgreconcile-")
         return Path(self._temporary.name)
 
-    def _settle(self, settling: Settling, look: Look, may_differ: bool) -> None:
-        if may_differ:
-            look.classify(self._tools.bench, lambda: None, settling.add)
+    @property
+    def _settling(self) -> Settling:
+        assert self.settling is not None
+        return self.settling
+
+    def _begin_settling(self) -> None:
+        self._open_ledger()
+        settle, accepted = self.comparison.entry.settle, self._acceptances.would_accept
+        self.settling = Settling(settle, self._scratch, accepted, self.comparison.keyless)
+
+    def _end_look(self) -> None:
         with self._tools.bench.desk((), large=True) as desk:
-            settling.end_look(desk)
+            self._settling.end_look(desk)
 
     def _shard(self) -> Selection:
         number, of = self._unit.shard
@@ -149,7 +165,7 @@ class RowDiff:
     def _outcome(self) -> RowOutcome:
         look, recorder, unrecorded = self.look, self._recorder, self._unrecorded()
         keys = unrecorded + recorder.count + look.allowed.total()
-        emptied = self._past.emptied(look.rows, recorder.tallies())
+        emptied = self._past.emptied(Both.of(lambda side: look.rows[side] + look.deleted[side]), recorder.tallies())
         left_out = dict(recorder.left_out) | {
             LeftOut.DELETED_ON_SOURCE: look.deleted.source,
             LeftOut.DELETED_ON_TARGET: look.deleted.target,
@@ -204,6 +220,17 @@ class RowDiff:
     def _announce(self, activity: str, rows: int) -> None:
         cost = scan_cost(self.comparison.tables.source, rows)
         self._tools.progress.advance((self._pair, self._unit.shard), f"{self._pair}: {activity}", cost)
+
+
+class DrillDown(RowDiff):
+    """Compares the rows behind an aggregate's groups. It neither reads the table's history nor adds to it."""
+
+    def __init__(self, unit: Unit, pair: Pair, queries: Queries, tools: Tools) -> None:
+        super().__init__(unit, pair, queries, replace(tools, accept=()))
+        self._past = replace(self._past, baselines=[])
+
+    def _outcome(self) -> RowOutcome:
+        return super()._outcome().model_copy(update={"baselines": []})
 
 
 class RowRecheck(RowDiff):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from .. import normalizers
@@ -11,8 +11,8 @@ from ..errors import AuditError
 from ..model import Both, Method, Scope, Severity, Shard, Side, digest
 from ..pairing import ColumnPair, Pairing
 from ..postgres.forms import Form, Scale, column_form
-from ..sqltext import fill_vars
-from .fence import Fence
+from .fence import FRESH, Fence
+from .rowset import RowSet
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,14 +33,18 @@ class Field:
         return self.identified_locally or self.settings.tolerates
 
 
-class Comparison:
-    def __init__(self, pairing: Pairing, variables: Mapping[str, str], fence: Fence | None = None) -> None:
-        pairing.raise_problems()
-        self.variables = variables
+class Comparison(RowSet):
+    def __init__(
+        self,
+        pairing: Pairing,
+        variables: Mapping[str, str],
+        fence: Fence | None = None,
+        within: Both[str] | None = None,
+    ) -> None:
+        super().__init__(pairing, variables, within)
+        if not pairing.compared:
+            raise AuditError("The two tables have no column to compare. Pair their columns with column_mapping.")
         self.fence = fence
-        self.pairing = pairing
-        self.tables = pairing.tables
-        self.entry = pairing.entry
         self.keyless = not pairing.key
         self.fields = [self._field(pair) for pair in pairing.compared]
         self.key = self.fields if self.keyless else self.fields[: len(pairing.key)]
@@ -48,16 +52,21 @@ class Comparison:
         self.local_key = any(field.identified_locally for field in self.key)
         # Then a bucket that is equal on both sides may still hold another spelling of a key that differs.
         self.needs_every_key = self.local_key and not self.keyless
-        self.filters = Both.of(lambda side: self._all_of(self.entry.conditions(side)))
-        self.deleted = Both.of(lambda side: self._all_of(filter(None, [self.entry.deletion(side)])))
         self.may_lack = [side for side in Side if self.entry.may_lack_rows(side)]
+        if self.keyless and len(self.may_lack) == len(Side):
+            raise AuditError("Without a key, allow_missing: both would allow any difference. Set key_columns.")
         self.computed = {
-            pair.name: pair.columns.map(lambda column: self._all_of(filter(None, [column.expression])))
+            pair.name: pair.columns.map(lambda column: self._all_of([column.expression]))
             for pair in pairing.compared
             if pair.computed
         }
         for field in self.fields:
             self._check_tolerance(field)
+
+    def is_deleted(self, side: Side) -> str | None:
+        """A tombstone that is too fresh to have synced stays in view, so that its key can be left out."""
+        deleted = super().is_deleted(side)
+        return f"({deleted} AND {self.fence.marks[side]} <> {FRESH})" if deleted and self.fence else deleted
 
     def unique_on(self, side: Side) -> bool:
         """Whether each row of a side is known to be one key."""
@@ -70,7 +79,7 @@ class Comparison:
             key_origin=self.pairing.key_origin,
             columns=[field.name for field in self.fields],
             serial_columns=[pair.name for pair in self.pairing.values if pair.serial],
-            normalizers={field.name: rule for field in self.fields if (rule := _describe(field.settings))},
+            normalizers={field.name: rule for field in self.fields if (rule := describe_rules(field.settings))},
             filters=self.filters,
             gravest=self.gravest,
             computed=self.computed,
@@ -101,9 +110,6 @@ class Comparison:
 
         return Field(pair.name, Both.of(form), pair.settings, pair.settings.severity or self.entry.severity)
 
-    def _all_of(self, conditions: Iterable[str]) -> str | None:
-        return " AND ".join(f"({fill_vars(text, self.variables).strip()})" for text in conditions) or None
-
     def _check_tolerance(self, field: Field) -> None:
         if not field.settings.tolerates:
             return
@@ -118,7 +124,7 @@ class Comparison:
             raise AuditError(f"'{field.name}' holds times. Use tolerance, in seconds, in place of relative_tolerance.")
 
 
-def _describe(settings: ColumnSettings) -> str:
+def describe_rules(settings: ColumnSettings) -> str:
     options = ("date_order", "synonyms", "tolerance", "relative_tolerance")
     given = [f"{name} {value}" for name in options if (value := getattr(settings, name)) is not None]
     return ", ".join([*map(normalizers.name_of, settings.normalizer), *given])

@@ -33,6 +33,12 @@ class Fence:
     description: str
 
 
+@dataclass(frozen=True)
+class _Time:
+    sql: str
+    is_date: bool = False
+
+
 def build_fence(pairing: Pairing, variables: Mapping[str, str], catalogs: Both[Catalog], now: datetime) -> Fence | None:
     until = pairing.entry.until
     if not until:
@@ -40,13 +46,18 @@ def build_fence(pairing: Pairing, variables: Mapping[str, str], catalogs: Both[C
     cases: Both[list[str]] = Both([], [])
     described = []
     cutoff = until.time if until.age is None else now - until.age
-    written = _column_times(until.column, pairing, variables) if until.column else Both.of(lambda _: "")
+    written = _column_times(until.column, pairing, variables) if until.column else Both[_Time | None](None, None)
     if cutoff and not until.column:
-        written = Both.of(lambda side: f"pg_xact_commit_timestamp({_xmin(side, pairing, catalogs[side])})")
+        written = Both.of(lambda side: _Time(f"pg_xact_commit_timestamp({_xmin(side, pairing, catalogs[side])})"))
     if cutoff and any(written):
-        fresh = f"BETWEEN {_instant(cutoff + timedelta.resolution)} AND {_instant(max(now, cutoff) + _MOST_CLOCK_SKEW)}"
-        for side in filter(written.__getitem__, Side):
-            cases[side].append(f"WHEN {written[side]} {fresh} THEN {FRESH}")
+        for side in Side:
+            if time := written[side]:
+                # A date is fresh if any part of its day is.
+                first, last = (
+                    f"timestamptz '{moment.isoformat()}'{'::date' if time.is_date else ''}"
+                    for moment in (cutoff + timedelta.resolution, max(now, cutoff) + _MOST_CLOCK_SKEW)
+                )
+                cases[side].append(f"WHEN {time.sql} BETWEEN {first} AND {last} THEN {FRESH}")
         described.append(
             f"{until.column or 'commit time'} after {cutoff.astimezone(timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
         )
@@ -60,7 +71,7 @@ def build_fence(pairing: Pairing, variables: Mapping[str, str], catalogs: Both[C
     return Fence(marks, ", or ".join(described)) if described else None
 
 
-def _column_times(typed: str, pairing: Pairing, variables: Mapping[str, str]) -> Both[str]:
+def _column_times(typed: str, pairing: Pairing, variables: Mapping[str, str]) -> Both[_Time | None]:
     """A column that only one side has fences that side's rows."""
     name = find_name(typed, pairing.tables.source.columns)
     names = Both(name, pairing.counterparts.get(name) if name else find_name(typed, pairing.tables.target.columns))
@@ -68,14 +79,14 @@ def _column_times(typed: str, pairing: Pairing, variables: Mapping[str, str]) ->
         hint = did_you_mean(typed, pairing.tables.source.columns, "Correct the config.")
         raise AuditError(f"until names '{typed}', but neither side has such a column.{hint}")
 
-    def time(side: Side) -> str:
+    def time(side: Side) -> _Time | None:
         column = pairing.tables[side].columns.get(names[side] or "")
         if column and column.type.name not in ("date", "timestamp", "timestamptz"):
             raise AuditError(
                 f"until needs a date or a timestamp, but the {side}'s '{column.name}' is {column.declared_type}. "
                 "Convert it under computed."
             )
-        return pairing.value(side, column, variables) if column else ""
+        return _Time(pairing.value(side, column, variables), column.type.name == "date") if column else None
 
     return Both.of(time)
 
@@ -101,7 +112,3 @@ def _origins(until: Until, catalogs: Both[Catalog]) -> Both[int]:
     if not any(origins):
         raise AuditError(f"Neither side has a replication origin or a subscription '{until.origin}'. Check its name.")
     return origins
-
-
-def _instant(moment: datetime) -> str:
-    return f"timestamptz '{moment.isoformat()}'"

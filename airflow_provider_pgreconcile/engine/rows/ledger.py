@@ -21,7 +21,7 @@ class Ledger:
 
     def __init__(self, past: Past, snapshots: Both[Snapshot], run_id: str, now: datetime) -> None:
         self._past = past
-        self._snapshots = snapshots
+        self.snapshots = snapshots
         self._run_id = run_id
         self._now = now
         self._pairs_alike = all(baseline.scope.pairing == past.scope.pairing for baseline in past.ledgers)
@@ -108,13 +108,13 @@ class Ledger:
 
     def _written_since(self, side: Side) -> str:
         """True, false or, where the row's xmin does not tell, NULL."""
-        before = None if self.loss else self._past.last_snapshot(side, self._snapshots)
+        before = None if self.loss else self._past.last_snapshot(side, self.snapshots)
         if before is None:
             return "NULL::BOOLEAN"
         # A row keeps only the low 32 bits of its transaction's id. Ids below 3 mean that it is frozen.
         xid = f"({before.xmin} + (({side}_xmin - {before.xmin % 2**32}) & {2**32 - 1}))"
         # A snapshot lists no subtransactions, so an id within its range that it does not list proves nothing.
-        return f"""(CASE WHEN {side}_xmin < 3 OR {xid} >= {self._snapshots[side].xmax} THEN false
+        return f"""(CASE WHEN {side}_xmin < 3 OR {xid} >= {self.snapshots[side].xmax} THEN false
             WHEN {xid} >= {before.xmax} OR list_contains({before.running}::BIGINT[], {xid}) THEN true END)"""
 
 

@@ -170,7 +170,11 @@ class Locator:
         """The share that differs of the first rows by key. It spares a large table a scan too coarse to help."""
         pairing, limit = self._comparison.pairing, self._tuning.sample_rows
         indexes = Both.of(pairing.unique_key)
-        if self._estimated_rows < self._tuning.glimpse_from_rows or any(self._comparison.filters):
+        if (
+            self._estimated_rows < self._tuning.glimpse_from_rows
+            or any(self._comparison.filters)
+            or self._comparison.within
+        ):
             return 0
         order = Both.of(lambda side: index.columns if (index := indexes[side]) else [])
         if not order.source or [pairing.counterparts[name] for name in order.source] != order.target:

@@ -89,6 +89,11 @@ class Look:
                             found(desk, findings)
                         self.allowed += classifier.allowed
 
+    def gain(self, rows: Both[int], source_keys: int) -> None:
+        """Keeps the counts in step with findings that come from a later look."""
+        self.rows = Both.of(lambda side: self.rows[side] + rows[side])
+        self.source_keys += source_keys
+
     def _locate(self, reader: Reader, since: Past | None) -> Located:
         locator = Locator(reader, self._queries, self._scope, self._tuning, self._announce)
         if since:

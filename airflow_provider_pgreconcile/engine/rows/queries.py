@@ -91,7 +91,7 @@ class Queries:
             SELECT coalesce(sum(n), 0)::int8,
                    coalesce(string_agg(int4send(bucket::int4) || int8send((total % {2**63})::int8), ''), '')
             FROM (SELECT {bucket} AS bucket, count(*) AS n, sum({fingerprint}) AS total
-                  {self._rows(side, [*self._passes(side, selection), where])} {grouping}) buckets"""
+                  {self.comparison.clauses(side, [*self._passes(side, selection), where])} {grouping}) buckets"""
 
     def fingerprint(self, side: Side, fields: Sequence[Field]) -> str:
         fingerprint, fence = self._fresh.of_row(fields, side), self.comparison.fence
@@ -122,12 +122,12 @@ class Queries:
     def distinct_keys(self, selection: Selection) -> str:
         """How many keys the source has, and whether each is there just once."""
         forms = (field.forms.source for field in self.comparison.key)
-        key = ", ".join(f'({form.value}) COLLATE "C"' if form.carrier == "text" else form.value for form in forms)
-        rows = self._rows(Side.SOURCE, self._passes(Side.SOURCE, selection))
+        key = ", ".join(form.exact_value for form in forms)
+        rows = self.comparison.clauses(Side.SOURCE, self._passes(Side.SOURCE, selection))
         return f"SELECT count(*), bool_and(once) FROM (SELECT count(*) = 1 AS once {rows} GROUP BY {key}) keys"
 
     def deleted_rows(self, side: Side, selection: Selection) -> str:
-        return f"SELECT count(*) {self._rows(side, self._passes(side, selection), deleted=True)}"
+        return f"SELECT count(*) {self.comparison.clauses(side, self._passes(side, selection), deleted=True)}"
 
     def fetch(self, side: Side, fields: Sequence[Field], selection: Selection, unless: Selection | None) -> str:
         """Each row's route, xmin, digest and mark, then the fields. A key has the same route on both sides."""
@@ -142,7 +142,7 @@ class Queries:
         conditions = self._passes(side, selection)
         if unless:
             conditions.append(f"NOT ({' AND '.join(self._passes(side, unless))})")
-        return f"SELECT {', '.join(columns)} {self._rows(side, conditions)}"
+        return f"SELECT {', '.join(columns)} {self.comparison.clauses(side, conditions)}"
 
     def _refuse_comparison_with_itself(self) -> None:
         comparison = self.comparison
@@ -157,7 +157,7 @@ class Queries:
     def _sample(self, side: Side, groups: Sequence[Sequence[Field]], conditions: list[str]) -> str:
         hashes = ", ".join(f"({self._fresh.of_row(group, side)} & 32767)::int2" for group in groups)
         key = self._fresh.of_key(self.comparison.key, side)
-        return f"SELECT {key}, ARRAY[{hashes}] {self._rows(side, conditions)}"
+        return f"SELECT {key}, ARRAY[{hashes}] {self.comparison.clauses(side, conditions)}"
 
     def _bucket(self, side: Side, level: int, size: int) -> str:
         return f"({self._buckets.for_purpose(f'level {level}').of_key(self.comparison.key, side)} & {size - 1})"
@@ -170,14 +170,3 @@ class Queries:
             for sieve in selection
             if sieve.share < 1
         ] or ["true"]
-
-    def _rows(self, side: Side, conditions: list[str], deleted: bool = False) -> str:
-        comparison = self.comparison
-        relation, own = quote_name(*comparison.tables[side].name), [comparison.filters[side] or "true"]
-        if comparison.deleted[side]:
-            own.append(f"{comparison.deleted[side]} IS {'' if deleted else 'NOT '}TRUE")
-        own_filter = " AND ".join(own)
-        if own_filter != "true" and (row := comparison.pairing.row_in_source_names(side, own_filter)):
-            # The planner flattens this, so indexes still serve.
-            relation, own_filter = f'{relation}, LATERAL (SELECT FROM {row} WHERE {own_filter}) "the filter"', "true"
-        return f"FROM {relation} WHERE {' AND '.join([own_filter, *conditions])}"

@@ -18,10 +18,8 @@ class Reader:
     shared: SharedSnapshot | None = None  # of the source
 
     def begin(self, side: Side, opening: str, tables: Iterable[Table], impatient: bool = False) -> None:
-        if self.shared and side is Side.SOURCE:
-            self.link.sessions.source.begin(opening, impatient=impatient, snapshot=self.shared.name)
-        else:
-            self.link.sessions[side].begin(opening, tables, impatient)
+        snapshot = self.shared.name if self.shared and side is Side.SOURCE else ""
+        self.link.sessions[side].begin(opening, tables, impatient, snapshot)
 
     def ask(
         self,

@@ -9,7 +9,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from ..config import Policy
+from ..config import RowPolicy
 from ..findings import MASK, Cell, Finding, Sample
 from ..model import FORMAT_VERSION, MISSING, Both, LeftOut, Pair, Severity, Side, Status, Tally
 from ..sqltext import quote_text
@@ -144,7 +144,7 @@ def _reported(status: Status) -> str:
     return f"status = '{status}' AND left_out IS NULL"
 
 
-def _in_grace(policy: Policy, now: datetime) -> str:
+def _in_grace(policy: RowPolicy, now: datetime) -> str:
     """SQL for whether a finding is young enough to be waited for. A conflict never is."""
     missing = f"status IN {tuple(map(str, MISSING))}"
     one_sided_edit = f"status = '{Status.VALUE_MISMATCH}' AND changed_on IN {tuple(map(str, Side))}"

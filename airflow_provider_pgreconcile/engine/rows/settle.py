@@ -2,105 +2,128 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 
-from ..model import LeftOut, Side, Status
+from ..model import Both, LeftOut, Side, Status
 from ..sqltext import quote_text
+from .pace import Pace
 from .queries import FIRST_ROUTE, ROUTES, Sieve
 from .stored import KEY_ID, MISMATCHING_CELLS, REAL, read_findings
 from .workbench import Desk
 
-_FIRST_PAUSE = 0.1  # seconds; each is twice as long as the last
-_FEWEST_LOOKS = 8  # the pauses stop growing in time for this many
+# The whole row, and each mismatching cell. A masked cell has no values here, so it seems to stand still.
+_PARTS = f"""list_append(
+    list_transform({MISMATCHING_CELLS},
+                   lambda c: {{'name': c.column, 'source': hash(c.source), 'target': hash(c.target)}}),
+    {{'name': NULL, 'source': hash(source_digest), 'target': hash(target_digest)}})"""
 
 
 class Settling:
-    """A key that agrees in any look has settled.
+    """A key that agrees in any look has settled. One that does not is reported as it was last seen.
 
     A busy row may never agree, since each look finds the target a little behind. It is told from a real difference over
     the second half of the time: both its copies keep changing, and so does each cell that always differs.
     """
 
-    def __init__(self, duration: timedelta, scratch: Path, excused: str) -> None:
-        """`excused` is SQL for the findings that are not worth waiting for."""
-        self._seconds = duration.total_seconds()
+    def __init__(self, duration: timedelta, scratch: Path, accepted: str, keyless: bool) -> None:
+        """`accepted` is SQL for the findings that are not worth waiting for. Without a duration, it looks once more."""
+        self.pace = Pace(duration)
+        self._late_looks_needed = 2 if duration else 1
         self._scratch = scratch
-        self._suspect = f"({REAL} AND left_out IS NULL AND NOT {excused})"
-        self._held: list[Path] = []
+        self._waits = f"({REAL} AND left_out IS NULL AND NOT {accepted})"
+        self._keyless = keyless
+        self._first: list[Path] = []
         self._current: list[Path] = []
-        self._suspects: Path | None = None  # the keys that have differed in every look
+        self._latest = ""  # the last finding of each key that was waited for, and has differed in every look
         self._late_looks: list[Path] = []
         self._files = 0
-        self._pause = _FIRST_PAUSE
-        self._started: float | None = None
-        self._look_began = 0.0
         self._routes: list[int] = []
-        self.due = 0.0  # when to look again
+        self.may_be_edits = False  # rows without a key on both sides, which cannot be followed from look to look
 
     @property
     def is_over(self) -> bool:
-        return not self._routes or (self._look_began >= self._seconds and len(self._late_looks) > 1)
+        return not self._routes or (self.pace.is_up and len(self._late_looks) >= self._late_looks_needed)
 
     def begin_look(self) -> Sieve:
-        """The routes to look at again. The time counts from the first call."""
-        now = time.monotonic()
-        self._started = self._started or now
-        self._look_began = now - self._started
+        """The routes to look at again."""
+        self.pace.begin_look()
+        self._current = []
         return Sieve(0, ROUTES, self._routes)
 
     def add(self, desk: Desk, findings: str) -> None:
         self._current.append(self._save(desk, findings))
 
     def end_look(self, desk: Desk) -> None:
-        files, self._current = self._current, []
-        self._routes = []
-        if files:
-            earlier = f"SEMI JOIN {read_findings([self._suspects])} USING (id)" if self._suspects else ""
-            found = f"SELECT {KEY_ID} AS id, * FROM {read_findings(files)} WHERE {REAL if earlier else self._suspect}"
-            self._suspects = self._save(desk, f"SELECT id, route, {_PARTS} AS parts FROM ({found}) {earlier}")
-            routes = desk.run(f"SELECT DISTINCT route - {FIRST_ROUTE} FROM {read_findings([self._suspects])}")
-            self._routes = [route for (route,) in routes]
-            if self._started and self._look_began >= self._seconds / 2:
-                self._late_looks.append(self._suspects)
-        if self._started:
+        files = self._current
+        if not self.pace.has_begun:
+            self._first = files
+        if self._first:
+            self._follow(desk, f"SELECT {KEY_ID} AS id, * FROM {read_findings(files or self._first)}", bool(files))
+        if self.pace.has_begun:
+            self.pace.end_look()
             for file in files:
                 file.unlink()
-        else:
-            self._held = files
-        self.due = min(time.monotonic() + self._pause, (self._started or time.monotonic()) + self._seconds)
-        self._pause = min(2 * self._pause, self._seconds / _FEWEST_LOOKS)
+
+    def give_up(self) -> None:
+        """What has lasted so far is kept."""
+        self._routes, self._late_looks = [], []
+
+    def gained(self, desk: Desk) -> tuple[Both[int], int]:
+        """How many more rows on each side, and keys on the source, the lasting keys have than they had at first."""
+        if not self._latest:
+            return Both(0, 0), 0
+        counts = "SELECT coalesce(sum(source_rows), 0), coalesce(sum(target_rows), 0), count(nullif(source_rows, 0))"
+        [now] = desk.run(f"{counts} FROM {self._latest}")
+        [then] = desk.run(
+            f"{counts} FROM {read_findings(self._first)} WHERE {KEY_ID} IN (SELECT id FROM {self._latest})"
+        )
+        return Both(now[0] - then[0], now[1] - then[1]), now[2] - then[2]
 
     def findings(self) -> Iterator[str]:
-        """Those of the first look, in which the keys that settled are `same`."""
-        lasting = "SELECT NULL::UBIGINT AS lasting_id, true AS stands_still LIMIT 0"
-        if self._routes:
-            still = " OR ".join(f"count(DISTINCT coalesce(part.{side}, 0)) = 1" for side in Side)
-            lasting = f"""
-                SELECT id AS lasting_id, bool_or(stands_still) AS stands_still
-                FROM (SELECT id, {still} AS stands_still
-                      FROM (SELECT id, unnest(parts) AS part FROM {read_findings(self._late_looks)})
-                      GROUP BY id, part.name HAVING count(*) >= {len(self._late_looks)})
-                GROUP BY id"""
-        settled = f"({self._suspect} AND lasting_id IS NULL)"
-        for file in self._held:
+        """Those of the first look, in which the keys that settled are `same`, and then those that lasted."""
+        for file in self._first:
             yield f"""
-                SELECT found.* REPLACE (
-                    if({settled}, '{Status.SAME}', status) AS status, if({settled}, [], cells) AS cells,
-                    if(NOT stands_still, '{LeftOut.STILL_CHANGING}', left_out) AS left_out)
-                FROM {read_findings([file])} found LEFT JOIN ({lasting}) ON lasting_id = {KEY_ID}"""
+                SELECT * EXCLUDE (waits)
+                REPLACE (if(waits, '{Status.SAME}', status) AS status, if(waits, [], cells) AS cells)
+                FROM (SELECT *, {self._waits} AS waits FROM {read_findings([file])})
+                WHERE NOT waits OR {KEY_ID} NOT IN (SELECT id FROM {self._latest})"""
+        changing = "false"
+        if self._late_looks:
+            still = " OR ".join(f"count(DISTINCT coalesce(part.{side}, 0)) = 1" for side in Side)
+            changing = f"""waits AND id NOT IN (
+                SELECT id FROM (SELECT id, unnest({_PARTS}) AS part FROM {read_findings(self._late_looks)})
+                GROUP BY id, part.name HAVING count(*) >= {len(self._late_looks)} AND ({still}))"""
+        if self._latest:
+            left_out = f"if({changing}, '{LeftOut.STILL_CHANGING}', left_out) AS left_out"
+            yield f"SELECT * EXCLUDE (id, waits) REPLACE ({left_out}) FROM {self._latest}"
+
+    def _follow(self, desk: Desk, found: str, found_any: bool) -> None:
+        found += f" WHERE {REAL} AND {found_any}"
+        [(on_both_sides,)] = (
+            desk.run(f"SELECT count(DISTINCT status) > 1 FROM ({found})") if self._keyless else [(False,)]
+        )
+        if not self._latest:
+            self.may_be_edits = on_both_sides
+            latest = f"SELECT *, true AS waits FROM ({found}) WHERE {self._waits}"
+        elif self.may_be_edits and on_both_sides:
+            latest = f"FROM {self._latest}"
+        else:
+            # A row that has turned fresh since was not too fresh to have synced at first.
+            latest = f"""
+                FROM {self._latest} WHERE NOT waits UNION ALL BY NAME
+                SELECT *, {self._waits} AS waits FROM (SELECT * REPLACE (NULL::VARCHAR AS left_out) FROM ({found}))
+                WHERE id IN (SELECT id FROM {self._latest} WHERE waits)"""
+        file = self._save(desk, latest)
+        self._latest = read_findings([file])
+        routes = desk.run(f"SELECT DISTINCT route - {FIRST_ROUTE} FROM {self._latest} WHERE waits")
+        self._routes = [route for (route,) in routes]
+        if self.pace.has_begun and self.pace.is_past_half:
+            self._late_looks.append(file)
 
     def _save(self, desk: Desk, query: str) -> Path:
         self._files += 1
         file = self._scratch / f"look-{self._files}.parquet"
         desk.run(f"COPY ({query}) TO {quote_text(str(file))} (FORMAT parquet, ROW_GROUP_SIZE 10000)")
         return file
-
-
-# The whole row, and each mismatching cell. A masked cell has no values here, so the row stands in for it.
-_PARTS = f"""list_append(
-    list_transform(list_filter({MISMATCHING_CELLS}, lambda c: NOT c.masked),
-                   lambda c: {{'name': c.column, 'source': hash(c.source), 'target': hash(c.target)}}),
-    {{'name': NULL, 'source': hash(source_digest), 'target': hash(target_digest)}})"""

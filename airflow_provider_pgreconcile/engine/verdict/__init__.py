@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import reduce
 
-from ..config import Config, Policy, TableEntry
+from ..config import Config, Policy, RowPolicy, TableEntry
 from ..model import (
+    AggregateOutcome,
     AnyOutcome,
     AuditResult,
     Drift,
@@ -21,34 +22,56 @@ from ..model import (
     Verdict,
     on_target,
 )
+from .aggregate import judge_aggregate
 from .drift import AcceptedDrift, drift_reasons
 from .reasons import errors
 from .table import judge_table
 from .targets import Attendance
 
 
-def conclude(config: Config, plan: Plan, schemas: Sequence[SchemaOutcome], rows: Sequence[RowOutcome]) -> AuditResult:
+def conclude(
+    config: Config,
+    plan: Plan,
+    schemas: Sequence[SchemaOutcome],
+    rows: Sequence[RowOutcome],
+    aggregates: Sequence[AggregateOutcome] = (),
+) -> AuditResult:
     """Every planned result must be there. One that is absent is an error."""
-    attendance = Attendance(config, plan, (outcome.failure for outcome in (*schemas, *rows)))
+    attendance = Attendance(config, plan, (outcome.failure for outcome in (*schemas, *rows, *aggregates)))
     accepted = AcceptedDrift(config.accept, plan.memory.pins, plan.run.started_at.date())
-    tables, notes = [], []
+    tables, notes, compared = [], [], []
+    of_unchecked: list[tuple[Policy, list[Drift]]] = []
+    reasons = [*errors([plan.failure]), *attendance.reasons()]
     for policy, schema, outcome in _outcomes(config, plan, schemas, rows):
+        failure = None if config.excuses(schema.failure) else schema.failure
+        if not schema.failure and not plan.run.is_recheck and not outcome.failure:
+            compared.append(outcome.pair)
+        marked = schema.model_copy(update={"drift": accepted.mark(schema.drift), "failure": failure})
         if config.excuses(outcome.failure):
             notes.append(f"{outcome.pair} was not checked: the connection was lost.")
+            of_unchecked.append((policy, marked.drift))
+            reasons += errors([failure])
             continue
         if config.excuses(schema.failure):
             notes.append(f"The schema of {outcome.pair} was not checked: the connection was lost.")
-        failure = None if config.excuses(schema.failure) else schema.failure
-        schema = schema.model_copy(update={"drift": accepted.mark(schema.drift), "failure": failure})
-        tables.append(judge_table(policy, outcome, schema, plan.run.is_recheck))
+        tables.append(judge_table(policy, outcome, marked, plan.run.is_recheck))
+    checks = []
+    for found in _aggregate_outcomes(plan, aggregates):
+        if config.excuses(found.failure):
+            notes.append(f"{found.pair} was not checked: the connection was lost.")
+        else:
+            checks.append(judge_aggregate(config.check_named(found.pair.check), found))
 
-    drift = {position: accepted.mark(items) for position, items in plan.drift.items()}
-    reasons = [*errors([plan.failure]), *attendance.reasons(), *_outside_tables(config, plan, drift)]
+    drift = of_unchecked + [(config.tables[n], accepted.mark(items)) for n, items in plan.drift.items()]
+    for pair in compared:
+        accepted.close(pair)
+    reasons += _outside_tables(plan, drift)
     verdicts = [reason.verdict for reason in reasons] + [table.verdict for table in tables]
     if not (plan.is_partial or attendance.offline or Verdict.ERROR in verdicts):
         notes += _unused_accepts(config, plan, accepted.used.union(*(table.rows.accepts_used for table in tables)))
     notes += _expired_accepts(config, plan)
     pins = accepted.pins | {name: pin for table in tables for name, pin in table.rows.pins.items()}
+    gaps = {name: own for check in checks for name, own in check.outcome.gaps.items()}
     return AuditResult(
         run=plan.run,
         targets=plan.targets,
@@ -57,17 +80,18 @@ def conclude(config: Config, plan: Plan, schemas: Sequence[SchemaOutcome], rows:
         last_seen=attendance.last_seen,
         unassigned={one.table: one.rows for one in plan.unassigned if not one.failure},
         notes=notes,
-        memory=Memory() if plan.run.is_recheck else attendance.memory.merge(Memory(pins=pins)),
+        memory=Memory() if plan.run.is_recheck else attendance.memory.merge(Memory(pins=pins, gaps=gaps)),
         tables=tables,
-        drift=[item for items in drift.values() for item in items],
+        aggregates=checks,
+        drift=[item for _, items in drift for item in items],
         reasons=reasons,
     )
 
 
 def _outcomes(
     config: Config, plan: Plan, schemas: Sequence[SchemaOutcome], rows: Sequence[RowOutcome]
-) -> Iterator[tuple[Policy, SchemaOutcome, RowOutcome]]:
-    for outcome in plan.unresolved:
+) -> Iterator[tuple[RowPolicy, SchemaOutcome, RowOutcome]]:
+    for outcome in (outcome for outcome in plan.unresolved if not outcome.pair.check):
         yield config, SchemaOutcome(pair=outcome.pair), RowOutcome(pair=outcome.pair, failure=outcome.failure)
 
     planned: dict[Pair, tuple[TableEntry, list[Shard]]] = {}
@@ -84,16 +108,23 @@ def _outcomes(
         yield entry, schema, reduce(RowOutcome.merge, parts)
 
 
+def _aggregate_outcomes(plan: Plan, outcomes: Sequence[AggregateOutcome]) -> Iterator[AggregateOutcome]:
+    yield from (AggregateOutcome(pair=one.pair, failure=one.failure) for one in plan.unresolved if one.pair.check)
+    by_pair = {outcome.pair: outcome for outcome in outcomes}
+    for pair in (unit.pair(target) for target in plan.targets for unit in plan.checks if target in unit.targets):
+        yield by_pair.get(pair) or _absent(AggregateOutcome, pair, "aggregate check")
+
+
 def _absent(kind: type[AnyOutcome], pair: Pair, step: str) -> AnyOutcome:
     message = f"The {step} left no result. See its task's log, and check that the task is upstream of the report."
     return kind(pair=pair, failure=Failure(message=message))
 
 
-def _outside_tables(config: Config, plan: Plan, drift: dict[int, list[Drift]]) -> Iterator[Reason]:
-    for position, items in drift.items():
+def _outside_tables(plan: Plan, drift: Sequence[tuple[Policy, list[Drift]]]) -> Iterator[Reason]:
+    for policy, items in drift:
         for target in plan.targets:
             own = [item for item in items if item.target == target]
-            for reason in drift_reasons(config.tables[position], own):
+            for reason in drift_reasons(policy, own):
                 yield reason.model_copy(update={"text": on_target(reason.text, target), "target": target})
     for one in plan.unassigned:
         if one.failure:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 
 from ..config import Accept, Policy
-from ..model import Drift, Pin, Reason, Severity, digest
+from ..model import Drift, Pair, Pin, Reason, Severity, digest
 from .reasons import accepted, counted, fault, warning
 
 
@@ -21,6 +21,13 @@ class AcceptedDrift:
 
     def mark(self, drift: Sequence[Drift]) -> list[Drift]:
         return [item.model_copy(update={"accepted": self._reason(item)}) for item in drift]
+
+    def close(self, pair: Pair) -> None:
+        """Follows `mark`. An entry that met no drift in this table holds for none that comes later."""
+        for entry in (
+            entry for entry in self._entries.values() if not entry.key and entry.covers(pair.target, pair.source_table)
+        ):
+            self.pins.setdefault(entry.pin_id(pair.target, pair.source_table), Pin(values=[], expires=entry.expires))
 
     def _reason(self, item: Drift) -> str | None:
         reason, values = None, digest(item.kind, item.column, item.detail)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from ..config import Policy, TableEntry
+from ..config import RowPolicy, TableEntry
 from ..model import (
     MISSING,
     ChangedOn,
     KeyOrigin,
+    LeftOut,
     Reason,
     RowOutcome,
     SchemaOutcome,
@@ -25,11 +26,12 @@ from .reasons import accepted, counted, errors, fault, warning
 FEW_MISSING = 100  # rows; up to this many, `max_missing` does not apply
 
 
-def judge_table(policy: Policy, rows: RowOutcome, schema: SchemaOutcome, is_recheck: bool) -> TableResult:
+def judge_table(policy: RowPolicy, rows: RowOutcome, schema: SchemaOutcome, is_recheck: bool) -> TableResult:
     counting = rows.model_copy(update={"tallies": [tally for tally in rows.tallies if not tally.accepted]})
     reasons = [*errors([rows.failure, schema.failure])]
     if not rows.failure:
         reasons += _row_reasons(policy, counting)
+        reasons += () if is_recheck else _nothing_compared(policy, rows)
         reasons += _too_few_rows(policy, rows) if isinstance(policy, TableEntry) and not is_recheck else ()
         reasons += [accepted(rows.accepted, "finding")] if rows.accepted else ()
     if rows.history_loss:
@@ -46,7 +48,7 @@ def _too_few_rows(entry: TableEntry, rows: RowOutcome) -> Iterator[Reason]:
             yield fault(entry, Severity.CRITICAL, text)
 
 
-def _row_reasons(policy: Policy, rows: RowOutcome) -> Iterator[Reason]:
+def _row_reasons(policy: RowPolicy, rows: RowOutcome) -> Iterator[Reason]:
     assert rows.method is not None
     for status, noun in ((Status.VALUE_MISMATCH, "real mismatch"), (Status.DUPLICATE_KEY, "duplicate key")):
         due, waiting = _split_by_grace(rows, status)
@@ -68,6 +70,12 @@ def _row_reasons(policy: Policy, rows: RowOutcome) -> Iterator[Reason]:
             yield fault(policy, _gravest(due), f"{counted(_total(due), 'row')} {missing}{late}")
         if waiting:
             yield warning(policy, f"{counted(_total(waiting), 'row')} {missing}, within missing_grace")
+
+
+def _nothing_compared(policy: RowPolicy, rows: RowOutcome) -> Iterator[Reason]:
+    assert rows.method is not None
+    if rows.left_out.keys() & {LeftOut.TOO_FRESH, LeftOut.OTHER_ORIGIN} and not rows.count(*Status):
+        yield warning(policy, "until leaves out every row")
     if any(rows.method.filters) and not (rows.keys or rows.left_out):
         yield warning(policy, "the filter matches no row on either side")
 
@@ -77,7 +85,7 @@ def _split_by_grace(rows: RowOutcome, status: Status) -> tuple[list[Tally], list
     return [tally for tally in tallies if not tally.in_grace], [tally for tally in tallies if tally.in_grace]
 
 
-def _why_no_grace(policy: Policy, rows: RowOutcome, status: Status) -> str | None:
+def _why_no_grace(policy: RowPolicy, rows: RowOutcome, status: Status) -> str | None:
     """For all the rows that one side lacks, however young."""
     missing = rows.count(status)
     if _may_be_edits(rows):
@@ -93,7 +101,7 @@ def _may_be_edits(rows: RowOutcome) -> bool:
     return bool(rows.method and not rows.method.key and all(map(rows.count, MISSING)))
 
 
-def _overdue(policy: Policy, rows: RowOutcome) -> int:
+def _overdue(policy: RowPolicy, rows: RowOutcome) -> int:
     """Findings of a kind that may be waited for, but no longer."""
     missing = sum(
         rows.count(status) if _why_no_grace(policy, rows, status) else _total(_split_by_grace(rows, status)[0])

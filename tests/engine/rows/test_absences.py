@@ -92,7 +92,12 @@ def test_a_computed_column_that_replaces_a_key_may_repeat(dbs):
 
 def test_what_is_computed_from_a_masked_column_is_masked(dbs):
     dbs.load(KEYED, target="UPDATE t SET v = 'secret' WHERE id = 1")
-    audited = dbs.audit(t(computed={"loud": "upper(v)"}, column_settings={"v": {"mask": True}}))
+    audited = dbs.audit(
+        t(
+            computed={"loud": "upper(v)", "whole": "to_jsonb(t)", "starred": "row(t.*)::text"},
+            column_settings={"v": {"mask": True}},
+        )
+    )
     assert "secret" not in (str(audited.findings) + audited.terminal).lower()
 
 
@@ -121,3 +126,12 @@ def test_min_rows_holds_for_each_side(dbs):
     assert dbs.audit(t(min_rows=499)).verdict == "warn"
     assert "499 rows on the target, fewer than min_rows (500)" in dbs.audit(t(min_rows=500)).report.headline()
     assert dbs.load("TRUNCATE t").audit(t(min_rows=1)).verdict == "fail"
+
+
+def test_soft_deleting_the_last_row_does_not_empty_a_side(dbs):
+    dbs.load(f"{KEYED}; DELETE FROM t WHERE id > 1").audit(t(deleted_when="gone"))
+    assert dbs.load(source="UPDATE t SET gone = true").audit(t(deleted_when="gone")).verdict == "warn"
+
+
+def test_without_a_key_both_sides_may_not_lack_rows(dbs):
+    assert "would allow any difference" in dbs.load(ROWS.format("")).audit(t(allow_missing="both")).table.error

@@ -85,3 +85,16 @@ def test_commit_times_and_origins(tmp_path):
         assert (timed.counts, timed.left_out) == ({"same": 1}, {"too_fresh": 2})
         assert (traced.counts, traced.left_out) == ({"same": 1, "value_mismatch": 1}, {"other_origin": 1})
         assert "Neither side has a replication origin" in audit(origin="west").table.error
+
+
+def test_a_fresh_tombstone_leaves_its_key_out(dbs):
+    dbs.load(ROWS, source=f"UPDATE t SET v = NULL WHERE id < 3; UPDATE t SET at = '{night(0)}' WHERE id = 1")
+    audited = dbs.audit(ENTRY | {"deleted_when": "v IS NULL"}, at=night(0))
+    assert audited.counts == {"same": 98, "only_in_target": 1}
+    assert audited.left_out == {"too_fresh": 1, "deleted_on_source": 1}
+
+
+def test_todays_date_is_fresh_and_a_fence_that_leaves_out_everything_warns(dbs):
+    dbs.load("CREATE TABLE t (id int PRIMARY KEY, at date)", source=f"INSERT INTO t VALUES (1, '{night(0.5).date()}')")
+    audited = dbs.audit(ENTRY, at=night(0.5))
+    assert (audited.left_out, audited.report.headline()) == ({"too_fresh": 1}, "public.t: until leaves out every row.")

@@ -1,0 +1,169 @@
+"""One aggregate check of one target, step by step."""
+
+from __future__ import annotations
+
+import heapq
+import secrets
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain, islice
+from pathlib import Path
+
+from ..couple import Couple
+from ..errors import ConnectionFailedError
+from ..lanes import attempt
+from ..model import AggregateOutcome, Both, Failure, GroupSample, GroupState, RowOutcome, Side, Unit, digest
+from ..postgres.session import Rows
+from ..postgres.shared import SharedSnapshot
+from ..rows.compare import DrillDown, Tools
+from ..rows.comparison import Comparison
+from ..rows.pace import Pace
+from ..rows.queries import Queries
+from ..rows.reader import Reader
+from ..store import safe_name
+from .groups import Groups, PairedGroup
+from .query import AggregateQuery
+from .trend import Trend
+
+SAMPLE_SIZE = 500
+
+
+class AggregateCheck:
+    def __init__(self, couple: Couple, unit: Unit, tools: Tools) -> None:
+        self._couple = couple
+        self._unit = unit
+        self._tools = tools
+        self._pair = unit.pair(couple.target)
+        self._check = couple.config.check_for(unit)
+        self._as_of = unit.run.as_of or unit.run.started_at
+        self._query = AggregateQuery(couple, unit, self._as_of)
+        self._prefix = f"{unit.run.id}/aggregates/{safe_name(self._check.name)}.{secrets.token_hex(4)}"
+        self._states: Counter[GroupState] = Counter()
+        self._off: list[list[str | None]] = []
+        self._one_sided = 0
+
+    def run(self, shared: SharedSnapshot | None) -> AggregateOutcome:
+        first = self._look(shared)
+        settled = self._settle(first, confirm=bool(self._couple.snapshot_for(self._unit, shared)))
+        periods = self._query.periods
+        # Without a window, each run is a period.
+        starts = {number: periods.start(number) if periods else self._as_of for number in first.filled_periods}
+        trend = Trend(starts, self._tools.store.digest_key)
+        groups_file = self._record(first, settled, trend)
+        method = self._query.method()
+        window = self._check.window and self._check.window.model_dump(include={"column", "every", "timezone"})
+        scope = digest(str(self._pair), method.measures, method.group_by, method.filters, window)
+        gaps, earlier = trend.gaps(self._tools.now), self._tools.history.memory.gaps.get(scope)
+        return AggregateOutcome(
+            pair=self._pair,
+            method=method,
+            groups=+self._states,
+            one_sided=self._one_sided,
+            settled=len(settled),
+            trends=list(trend.warnings(earlier.merge(gaps) if earlier else gaps)),
+            gaps={scope: gaps.latest()},
+            groups_file=groups_file,
+            sample_file=f"{self._prefix}.sample.json",
+            drill_down=self._drill_down() if self._check.drill_down and self._off else None,
+        )
+
+    def _look(self, shared: SharedSnapshot | None = None) -> Groups:
+        tables = self._couple.tables(self._couple.names(self._unit))
+
+        def ask(reader: Reader) -> Both[list[Rows]]:
+            for side in Side:
+                reader.begin(side, "SELECT", [tables[side]])
+            return reader.ask(lambda side: [self._query.sql(side)], last=True)
+
+        answers = self._couple.read(self._unit, shared, ask)
+        return Groups(self._query, answers.map(lambda answer: answer[0]))
+
+    def _settle(self, first: Groups, confirm: bool) -> dict[str, PairedGroup]:
+        """The groups that were off at first, each as it was in the first look in which it was not.
+
+        A shared snapshot may be minutes old, so what it shows is confirmed by one more look.
+        """
+        if not (self._check.settle or confirm):
+            return {}
+        waiting = {name for name in first.unlike if first[name].state is GroupState.OFF}
+        settled: dict[str, PairedGroup] = {}
+        pace = Pace(self._check.settle)
+        while waiting and not (pace.has_begun and pace.is_up):
+            self._tools.stopping.wait(pace.seconds_to_wait)
+            pace.begin_look()
+            try:
+                later = self._look()
+            except ConnectionFailedError:  # a target's grace must not make the gaps vanish
+                break
+            pace.end_look()
+            settled |= {name: later[name] for name in waiting if later[name].state is not GroupState.OFF}
+            waiting -= settled.keys()
+        return settled
+
+    def _record(self, first: Groups, settled: dict[str, PairedGroup], trend: Trend) -> str | None:
+        """Counts the groups, and stores a sample. Returns the file of those with a gap."""
+        store, empty = self._tools.store, first.empty_periods()
+        self._states.update({GroupState.SAME: first.alike, GroupState.EMPTY: len(empty)})
+        with tempfile.TemporaryDirectory(prefix="pgreconcile-") as scratch:
+            file = Path(scratch, "groups.jsonl")
+            with file.open("w", encoding="utf-8") as lines:
+
+                def unlike() -> Iterator[PairedGroup]:
+                    for name in sorted(first.unlike):
+                        group = settled.get(name) or first[name]
+                        self._count(group)
+                        if group.state.rank > GroupState.SAME.rank:
+                            trend.add(group)
+                            lines.write(group.for_display().model_dump_json() + "\n")
+                        yield group
+
+                everything = chain(unlike(), empty, islice(first.alike_groups(), SAMPLE_SIZE))
+                sample = heapq.nlargest(SAMPLE_SIZE, everything, key=_gravity)
+            sample.sort(key=lambda group: (group.period, group.name))
+            shown = GroupSample(groups=[group.for_display() for group in sample])
+            store.write(f"{self._prefix}.sample.json", shown.model_dump_json())
+            if not file.stat().st_size:
+                return None
+            store.upload(file, f"{self._prefix}.jsonl")
+        return f"{self._prefix}.jsonl"
+
+    def _count(self, group: PairedGroup) -> None:
+        self._states[group.state] += 1
+        self._one_sided += group.is_one_sided
+        if group.state is GroupState.OFF:
+            self._off.append(group.parts)
+
+    def _drill_down(self) -> RowOutcome:
+        couple, unit, tools = self._couple, self._unit, self._tools
+
+        def compare() -> RowOutcome:
+            off = Both.of(lambda side: self._query.rows_of(side, self._off))
+            comparison = Comparison(couple.pairing(unit), couple.variables(unit), within=off)
+            queries = Queries(comparison, couple.servers, tools.store.digest_key, tools.secret)
+
+            def run(reader: Reader) -> RowOutcome:
+                with closing(DrillDown(unit, self._pair, queries, tools)) as diff:
+                    diff.run(reader)
+                    return diff.finish()
+
+            return couple.read(unit, None, run)
+
+        outcome = attempt(compare)
+        return RowOutcome(pair=self._pair, failure=outcome) if isinstance(outcome, Failure) else outcome
+
+
+def check_aggregate(couple: Couple, tools: Tools, shared: SharedSnapshot | None, unit: Unit) -> AggregateOutcome:
+    pair = unit.pair(couple.target)
+    tools.progress.expect((pair, unit.shard), 1)
+    tools.progress.advance((pair, unit.shard), f"{pair}: aggregating", 1)
+    outcome = attempt(lambda: AggregateCheck(couple, unit, tools).run(shared))
+    tools.progress.advance((pair, unit.shard), None)
+    return AggregateOutcome(pair=pair, failure=outcome) if isinstance(outcome, Failure) else outcome
+
+
+def _gravity(group: PairedGroup) -> tuple[int, float]:
+    """Empty periods are few, and say more than groups that agree."""
+    rank = GroupState.SAME.rank if group.state is GroupState.EMPTY else group.state.rank
+    return rank, max(1 if reading.share is None else reading.share for reading in group.readings)

@@ -1,0 +1,192 @@
+"""The one statement that an aggregate check sends to each side."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from dataclasses import replace
+from datetime import datetime
+
+from ..config import Measure
+from ..couple import Couple
+from ..errors import AuditError, did_you_mean
+from ..model import AggregateMethod, Both, Side, Unit
+from ..names import find_name
+from ..pairing import ColumnPair
+from ..postgres.forms import Form, column_form
+from ..postgres.pool import on_both_sides
+from ..postgres.tables import Column
+from ..rows.rowset import RowSet
+from ..sqltext import fill_vars, quote_name, quote_text
+from . import rounding
+from .measures import Gauge
+from .periods import Periods
+
+MOST_GROUPS = 500_000
+_MOST_GROUPS_TO_LIST = 10_000
+_FLOATS = ("float4", "float8")
+
+
+class AggregateQuery:
+    """A line of its answer is a JSON list of a group's period and key, a tab, and a list of its rows and measures."""
+
+    def __init__(self, couple: Couple, unit: Unit, as_of: datetime) -> None:
+        self._check = check = couple.config.check_for(unit)
+        self._variables = couple.variables(unit)
+        self._pairing = couple.pairing(unit)
+        self._rows = RowSet(self._pairing, self._variables)
+        self.keys = [self._column(name, "group_by") for name in check.group_by]
+        self.periods = Periods.closed_at(check.window, as_of) if check.window else None
+        self._time = self._column(check.window.column, "window") if check.window else None
+        self._check_columns()
+        self._selected: Both[list[str]] = Both([], [])
+        self._shown: Both[list[str]] = Both([], [])
+        self.gauges = self._prepare_measures(couple)
+        if couple.servers.source.identity == couple.servers.target.identity and len(set(Both.of(self.sql))) == 1:
+            raise AuditError("The source and the target are the very same table. Check both connections.")
+
+    def sql(self, side: Side) -> str:
+        groups = [f'"group {n}"' for n in range(len(self.keys) + 1)]
+        keys = [
+            replace(self._form(side, key), value=name).text for key, name in zip(self.keys, groups[1:], strict=True)
+        ]
+        line = f"to_json(ARRAY[{', '.join([f'{groups[0]}::text', *keys])}])::text || chr(9) || "
+        line += f"to_json(ARRAY[{', '.join(['n::text', *self._shown[side]])}])::text"
+        grouped = f"""
+            SELECT {", ".join([*groups, "count(*) AS n", *self._selected[side]])}
+            FROM {self._relation(side)} GROUP BY {", ".join(groups)} LIMIT {MOST_GROUPS + 1}"""
+        return f"SELECT count(*), string_agg({line}, chr(10)) FROM ({grouped}) groups"
+
+    def rows_of(self, side: Side, groups: Collection[list[str | None]]) -> str:
+        """A condition for the rows of these groups or, if they are very many, of their periods."""
+        conditions = ["true"]
+        numbers = sorted({int(str(group[0])) for group in groups})
+        if self.periods:
+            conditions.append(self._within(side, numbers[0], numbers[-1]))
+            conditions.append(f"{self._period(side)} IN ({', '.join(map(str, numbers))})")
+        if self.keys and len(groups) <= _MOST_GROUPS_TO_LIST:
+            own = ", ".join([f"{self._period(side)}::text", *(self._form(side, key).text for key in self.keys)])
+            listed = quote_text(json.dumps(list(groups), ensure_ascii=False))
+            conditions.append(f"jsonb_build_array({own}) IN (SELECT jsonb_array_elements({listed}))")
+        return " AND ".join(conditions)
+
+    def method(self) -> AggregateMethod:
+        return AggregateMethod(
+            measures={name: self._expressions(measure) for name, measure in self._check.measures.items()},
+            tolerances={gauge.name: text for gauge in self.gauges if (text := gauge.describe_tolerance())},
+            group_by=[key.name for key in self.keys],
+            window=self.periods.describe() if self.periods else None,
+            filters=self._rows.filters,
+        )
+
+    def _column(self, typed: str, option: str) -> ColumnPair:
+        pairs, source = self._pairing.pairs, self._pairing.tables.source.columns
+        name = find_name(typed, source)
+        if name is None:
+            hint = (
+                " Name an expression under computed."
+                if "(" in typed
+                else did_you_mean(typed, source, "Check its name.")
+            )
+            raise AuditError(f"{option} names '{typed}', but the source has no such column.{hint}")
+        if name not in pairs:
+            raise AuditError(
+                f"{option} names '{typed}', but it is excluded, or the target has no such column. "
+                "If it has another name there, say so in column_mapping."
+            )
+        return pairs[name]
+
+    def _check_columns(self) -> None:
+        for key in (key for key in self.keys if key.settings.normalizes or key.settings.tolerates):
+            raise AuditError(f"Postgres forms the groups, so '{key.name}' cannot be normalized. Use computed.")
+        hourly = self._check.window and self._check.window.every == "hour"
+        for side in Side if self._time else ():
+            if self._time_kind(side) not in ("timestamp", "timestamptz", *(() if hourly else ("date",))):
+                assert self._time is not None
+                raise AuditError(
+                    f"The window needs {'a timestamp' if hourly else 'a date or a timestamp'}, but the {side}'s "
+                    f"'{self._time.name}' is {self._time.columns[side].declared_type}. Convert it under computed."
+                )
+
+    def _prepare_measures(self, couple: Couple) -> list[Gauge]:
+        written = {name: self._expressions(measure) for name, measure in self._check.measures.items()}
+
+        def types(side: Side) -> dict[str, Column]:
+            own = [both[side] for both in written.values()]
+            probes = own + [argument for sql in own for argument in rounding.summed_arguments(sql)]
+            found = couple.catalogs[side].types_of([f"({sql})" for sql in probes], self._relation(side))
+            return {sql: Column(sql, *kind, False, False) for sql, kind in zip(probes, found, strict=True)}
+
+        typed = on_both_sides(types)
+        return [self._gauge(name, sql, typed) for name, sql in written.items()]
+
+    def _gauge(self, name: str, sql: Both[str], typed: Both[dict[str, Column]]) -> Gauge:
+        """Adds the measure to the statement, and after it the size that its floats have without their signs."""
+        added = Both.of(lambda side: [typed[side][one].type.name for one in rounding.summed_arguments(sql[side])])
+        results = Both.of(lambda side: typed[side][sql[side]])
+        adds_floats = any(kind in _FLOATS for kinds in added for kind in kinds)
+        value, size = (f'"{part} {len(self._shown.source)}"' for part in ("value", "size"))
+        forms = Both.of(lambda side: column_form(value, results[side], results[side.other]))
+        if adds_floats and forms.source.scale:  # a sum of reals is now a double
+            forms = forms.map(lambda form: Form(value, scale=form.scale))
+        for side in Side:
+            # `sum` would add reals in single precision, and be off in the fourth digit.
+            widened, unsigned = (
+                rounding.with_arguments(sql[side], [template if kind in _FLOATS else "{}" for kind in added[side]])
+                for template in ("({})::float8", "abs(({})::float8)")
+            )
+            self._selected[side].append(f"({widened}) AS {value}")
+            self._selected[side].append(f"{'NULL' if unsigned == widened else f'({unsigned})'} AS {size}")
+            self._shown[side].extend([f'({forms[side].text}) COLLATE "C"', f"{size}::text"])
+        return Gauge(
+            name=name,
+            check=self._check,
+            forms=forms,
+            masked=any(self._pairing.masked & self._pairing.names_read_by(text) for text in sql),
+            depends_on_order=adds_floats
+            or any(results[side].type.name in _FLOATS and rounding.is_statistic(sql[side]) for side in Side),
+            mixes_precisions=("float4" in added.source) != ("float4" in added.target),
+            divides=any(map(rounding.divides, sql)),
+        )
+
+    def _expressions(self, measure: Measure) -> Both[str]:
+        return Both.of(lambda side: fill_vars(measure.expression(side), self._variables).strip())
+
+    def _relation(self, side: Side) -> str:
+        """The rows in the window, under the source's names, each with its period and key."""
+        pairing, alias = self._pairing, self._pairing.tables.source.name.table
+        columns = dict(pairing.tables[side].columns)
+        if side is Side.TARGET:
+            columns |= {name: pairing.tables.target.columns[other] for name, other in pairing.counterparts.items()}
+        used = set().union(
+            *(self._pairing.names_read_by(measure.expression(side)) for measure in self._check.measures.values())
+        )
+        selected = [
+            f"{pairing.value(side, column, self._variables)} AS {quote_name(name)}"
+            for name, column in columns.items()
+            if name in used
+        ]
+        forms = (self._form(side, key) for key in self.keys)
+        groups = [self._period(side), *(form.exact_value for form in forms)]
+        selected += [f'{group} AS "group {n}"' for n, group in enumerate(groups)]
+        window = [self._within(side, 1, self.periods.window.last)] if self.periods else []
+        return f"(SELECT {', '.join(selected)} {self._rows.clauses(side, window)}) {quote_name(alias)}"
+
+    def _value(self, side: Side, pair: ColumnPair) -> str:
+        return self._pairing.value(side, pair.columns[side], self._variables)
+
+    def _form(self, side: Side, key: ColumnPair) -> Form:
+        return column_form(self._value(side, key), key.columns[side], key.columns[side.other])
+
+    def _time_kind(self, side: Side) -> str:
+        return self._time.columns[side].type.name if self._time else ""
+
+    def _period(self, side: Side) -> str:
+        if not (self.periods and self._time):
+            return "0"
+        return self.periods.number(self._value(side, self._time), self._time_kind(side))
+
+    def _within(self, side: Side, first: int, last: int) -> str:
+        assert self.periods is not None
+        assert self._time is not None
+        return self.periods.within(self._value(side, self._time), self._time_kind(side), first, last)

@@ -1,0 +1,105 @@
+"""What the row diff of a pair of tables found."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from .baselines import Baseline
+from .memory import Pin
+from .terms import (
+    Both,
+    ChangedOn,
+    KeyOrigin,
+    LeftOut,
+    Record,
+    Severity,
+    Side,
+    Status,
+)
+from .work import Outcome
+
+
+class Method(Record):
+    """How a pair's rows were compared."""
+
+    key: list[str]
+    key_origin: KeyOrigin
+    columns: list[str]
+    serial_columns: list[str]
+    normalizers: dict[str, str]
+    filters: Both[str | None]
+    gravest: Severity  # of the compared columns
+    computed: dict[str, Both[str | None]] = {}
+    deleted_when: Both[str | None] = Both(None, None)
+    allow_missing: list[Side] = []
+    until: str | None = None
+
+
+class Tally(Record):
+    """A number of findings that are alike."""
+
+    status: Status
+    severity: Severity
+    is_new: bool
+    changed_on: ChangedOn | None
+    in_grace: bool  # by age alone
+    accepted: bool = False
+    count: int
+
+
+class RowOutcome(Outcome):
+    method: Method | None = None
+    rows: Both[int] = Both(0, 0)
+    keys: int = 0  # in the table, also when a recheck counts only some
+    same: int = 0
+    resolved: int = 0
+    emptied: list[Side] = []
+    tallies: list[Tally] = []
+    mismatches_by_column: dict[str, int] = {}
+    findings_files: list[str] = []  # these paths are relative to the audit's folder
+    sample_files: list[str] = []
+    baselines: list[Baseline] = []
+    incremental: bool = False
+    full_scan_because: str | None = None  # why a table that is to be incremental was not
+    history_loss: str | None = None
+    left_out: dict[LeftOut, int] = {}
+    settled: int = 0  # keys that differed at first, and count as the same
+    odd_one_out: dict[Side, int] = {}  # mismatches in which this side differs from most databases
+    accepts_used: list[int] = []  # positions in the config's `accept`
+    pins: dict[str, Pin] = {}
+
+    @property
+    def accepted(self) -> int:
+        return sum(tally.count for tally in self.tallies if tally.accepted)
+
+    def count(self, *statuses: Status) -> int:
+        found = sum(tally.count for tally in self.tallies if tally.status in statuses)
+        return found + (self.same if Status.SAME in statuses else 0)
+
+    def merge(self, other: RowOutcome) -> RowOutcome:
+        """The outcome for the shards of both."""
+        return RowOutcome(
+            pair=self.pair,
+            failure=self.failure or other.failure,
+            method=self.method or other.method,
+            rows=Both.of(lambda side: self.rows[side] + other.rows[side]),
+            keys=self.keys + other.keys,
+            same=self.same + other.same,
+            resolved=self.resolved + other.resolved,
+            emptied=[
+                side for side in Side if side in self.emptied + other.emptied and not self.rows[side] + other.rows[side]
+            ],
+            tallies=self.tallies + other.tallies,
+            mismatches_by_column=Counter(self.mismatches_by_column) + Counter(other.mismatches_by_column),
+            findings_files=self.findings_files + other.findings_files,
+            sample_files=self.sample_files + other.sample_files,
+            baselines=self.baselines + other.baselines,
+            incremental=self.incremental and other.incremental,
+            full_scan_because=self.full_scan_because or other.full_scan_because,
+            history_loss=self.history_loss or other.history_loss,
+            left_out=Counter(self.left_out) + Counter(other.left_out),
+            settled=self.settled + other.settled,
+            odd_one_out=Counter(self.odd_one_out) + Counter(other.odd_one_out),
+            accepts_used=self.accepts_used + other.accepts_used,
+            pins=other.pins | self.pins,
+        )
