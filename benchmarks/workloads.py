@@ -86,7 +86,6 @@ def workloads(rows: int) -> list[Workload]:
             "severity",
             "SELECT date_trunc('month', updated_at), severity, {} FROM {} GROUP BY 1, 2",
             off_by_month,
-            *in_airflow,
             window={"column": "updated_at", "every": "month", "last": 1200},
         ),
         aggregate(

@@ -119,10 +119,12 @@ class Pairing:
         renamed = {
             name: other for name, other in self.counterparts.items() if name != other and other in target.columns
         }
-        if side is Side.SOURCE or (source.name.table == target.name.table and not renamed):
+        if side is Side.SOURCE:
             return None
         # Only those that are used, since the role may have no right to others.
         used = self.names_read_by(sql)
+        if used.isdisjoint(renamed) and (source.name.table == target.name.table or source.name.table not in used):
+            return None
         columns = {name: name for name in target.columns} | renamed
         aliases = (
             f"{quote_name(target.name.table, columns[name])} AS {quote_name(name)}" for name in columns if name in used

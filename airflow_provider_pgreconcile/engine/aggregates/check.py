@@ -28,6 +28,8 @@ from .query import AggregateQuery
 from .trend import Trend
 
 SAMPLE_SIZE = 500
+# Workers that each fill many groups cost more than they save, which the row diff's own setting would hide.
+_AS_THE_SERVER_PLANS = "SET LOCAL parallel_tuple_cost TO DEFAULT"
 
 
 class AggregateCheck:
@@ -75,7 +77,7 @@ class AggregateCheck:
         def ask(reader: Reader) -> Both[list[Rows]]:
             for side in Side:
                 reader.begin(side, "SELECT", [tables[side]])
-            return reader.ask(lambda side: [self._query.sql(side)], last=True)
+            return reader.ask(lambda side: [self._query.sql(side)], lambda _: _AS_THE_SERVER_PLANS, last=True)
 
         answers = self._couple.read(self._unit, shared, ask)
         return Groups(self._query, answers.map(lambda answer: answer[0]))

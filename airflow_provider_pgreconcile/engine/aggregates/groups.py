@@ -38,10 +38,10 @@ class PairedGroup:
 
     @cached_property
     def readings(self) -> list[Reading]:
-        if not all(self.lines):
-            return [Reading(GroupState.OFF if any(self.lines) else GroupState.EMPTY) for _ in self.query.gauges]
-        rows = max(self._rows)
-        return [gauge.read(self._at(1 + 2 * n), self._at(2 + 2 * n), rows) for n, gauge in enumerate(self.query.gauges)]
+        source, target = self._values
+        if not (source and target):
+            return [Reading(GroupState.OFF if source or target else GroupState.EMPTY) for _ in self.query.gauges]
+        return [gauge.read(source, target) for gauge in self.query.gauges]
 
     @cached_property
     def state(self) -> GroupState:
@@ -55,8 +55,8 @@ class PairedGroup:
             state=self.state,
             rows=self._rows,
             measures=[
-                gauge.for_display(self._at(1 + 2 * n), reading)
-                for n, (gauge, reading) in enumerate(zip(query.gauges, self.readings, strict=True))
+                gauge.for_display(self._at(gauge.position), reading)
+                for gauge, reading in zip(query.gauges, self.readings, strict=True)
             ],
         )
 
@@ -80,7 +80,7 @@ class Groups:
         self._lines = Both.of(lambda side: _lines(side, answers[side]))
         source, target = self._lines
         # Only these need judging, which keeps a check of very many groups quick.
-        self.unlike = [name for name in source if source[name] != target.get(name)]
+        self.unlike = [name for name in source if not self._agree(source[name], target.get(name))]
         self.alike = len(source) - len(self.unlike)
         self.unlike += [name for name in target if name not in source]
 
@@ -89,7 +89,7 @@ class Groups:
 
     def alike_groups(self) -> Iterator[PairedGroup]:
         source, target = self._lines
-        return (self[name] for name in source if source[name] == target.get(name))
+        return (self[name] for name in source if self._agree(source[name], target.get(name)))
 
     @cached_property
     def filled_periods(self) -> set[int]:
@@ -98,6 +98,12 @@ class Groups:
     def empty_periods(self) -> list[PairedGroup]:
         numbers = self._query.periods.numbers if self._query.periods else [0]
         return [self[f'["{number}"]'] for number in numbers if number not in self.filled_periods]
+
+    def _agree(self, source: str, target: str | None) -> bool:
+        if source == target or target is None:
+            return source == target
+        values = json.loads(f"[{source},{target}]")
+        return all(gauge.agrees(*values) for gauge in self._query.gauges)
 
 
 def _lines(side: Side, answer: Rows) -> Lines:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import decimal
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -15,7 +17,7 @@ from ..postgres.forms import Form, Scale
 from ..rows.cells import EXACT, Judge
 from ..rows.comparison import Field, describe_rules
 
-_DOUBLE_STEP, _REAL_STEP, _QUOTIENT_STEP = Decimal(2.0**-52), Decimal(2.0**-23), Decimal("1e-15")
+_DOUBLE_STEP, _REAL_STEP, _QUOTIENT_STEP = 2.0**-52, 2.0**-23, 1e-15
 _ROUGH = decimal.Context(prec=6)
 
 
@@ -28,7 +30,11 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class Gauge:
+    """It reads a group's lists of values: the rows, and then for each measure its value and the size of its floats."""
+
     name: str
+    position: int
+    is_numeric: bool  # on both sides
     check: AggregateEntry
     forms: Both[Form]
     masked: bool
@@ -44,21 +50,32 @@ class Gauge:
     def describe_tolerance(self) -> str:
         return describe_rules(self._settings)
 
-    def read(self, values: Both[str | None], sizes: Both[str | None], rows: int) -> Reading:
+    def agrees(self, source: Sequence[str | None], target: Sequence[str | None]) -> bool:
+        """Whether the values are equal, or no further apart than arithmetic alone can put those of the same rows."""
+        one, other = source[self.position], target[self.position]
+        if one == other or one is None or other is None or not self._is_inexact:
+            return one == other
+        size = max(abs(float(one)), abs(float(other)))
+        noise = size * _QUOTIENT_STEP * self.divides
+        if self.depends_on_order:
+            size = max(size, abs(float(source[self.position + 1] or 0)), abs(float(target[self.position + 1] or 0)))
+            rows = max(int(source[0] or 0), int(target[0] or 0))
+            noise += size * (rows * _DOUBLE_STEP + self.mixes_precisions * _REAL_STEP)
+        return abs(float(one) - float(other)) <= noise < math.inf
+
+    def read(self, source: Sequence[str | None], target: Sequence[str | None]) -> Reading:
         """NULL, NaN and the infinities agree only with themselves."""
-        source, target = values
-        if source is None or target is None:
-            return Reading(GroupState.SAME if source == target else GroupState.OFF)
-        distance = self._judge.distance(source, target)
+        one, other = source[self.position], target[self.position]
+        distance = None if one is None or other is None else self._judge.distance(one, other)
+        agrees = self.agrees(source, target)
         if distance is None:
-            same = source == target or self._judge.compare(source, target) is Status.SAME
-            return Reading(GroupState.SAME if same else GroupState.OFF)
+            agrees = agrees or bool(one and other and self._judge.compare(one, other) is Status.SAME)
+            return Reading(GroupState.SAME if agrees else GroupState.OFF)
         gap, larger, allowed = distance
         is_number = self.forms.source.scale is Scale.NUMBER
-        with decimal.localcontext(EXACT):
-            if abs(gap) <= (self._noise(larger, sizes, rows) if is_number else 0):
-                return Reading(GroupState.SAME, Decimal(0), 0.0 if is_number else None, allowed)
-            state = GroupState.WITHIN_TOLERANCE if abs(gap) <= allowed else GroupState.OFF
+        if agrees or not gap:
+            return Reading(GroupState.SAME, Decimal(0), 0.0 if is_number else None, allowed)
+        state = GroupState.WITHIN_TOLERANCE if gap.copy_abs() <= allowed else GroupState.OFF
         return Reading(state, gap, float(_ROUGH.divide(gap.copy_abs(), larger)) if is_number else None, allowed)
 
     def for_display(self, values: Both[str | None], reading: Reading) -> Measured:
@@ -73,13 +90,9 @@ class Gauge:
             allowed=_plain(shown.allowed),
         )
 
-    def _noise(self, larger: Decimal, sizes: Both[str | None], rows: int) -> Decimal:
-        """The most by which arithmetic alone can make the same rows come out differently."""
-        noise = larger * _QUOTIENT_STEP if self.divides else Decimal(0)
-        if self.depends_on_order:
-            size = max([larger, *(abs(one) for one in map(Decimal, filter(None, sizes)) if one.is_finite())])
-            noise += size * (rows * _DOUBLE_STEP + self.mixes_precisions * _REAL_STEP)
-        return noise
+    @cached_property
+    def _is_inexact(self) -> bool:
+        return self.is_numeric and (self.depends_on_order or self.divides)
 
     @cached_property
     def _settings(self) -> ColumnSettings:

@@ -25,6 +25,7 @@ from .periods import Periods
 MOST_GROUPS = 500_000
 _MOST_GROUPS_TO_LIST = 10_000
 _FLOATS = ("float4", "float8")
+_NUMBERS = (*_FLOATS, "int2", "int4", "int8", "numeric")
 
 
 class AggregateQuery:
@@ -52,9 +53,11 @@ class AggregateQuery:
         ]
         line = f"to_json(ARRAY[{', '.join([f'{groups[0]}::text', *keys])}])::text || chr(9) || "
         line += f"to_json(ARRAY[{', '.join(['n::text', *self._shown[side]])}])::text"
+        period, grouping = (groups[0], groups) if self.periods else (f"0 AS {groups[0]}", groups[1:])
         grouped = f"""
-            SELECT {", ".join([*groups, "count(*) AS n", *self._selected[side]])}
-            FROM {self._relation(side)} GROUP BY {", ".join(groups)} LIMIT {MOST_GROUPS + 1}"""
+            SELECT {", ".join([period, *groups[1:], "count(*) AS n", *self._selected[side]])}
+            FROM {self._relation(side)} GROUP BY {", ".join(grouping) or "()"}
+            HAVING count(*) > 0 LIMIT {MOST_GROUPS + 1}"""
         return f"SELECT count(*), string_agg({line}, chr(10)) FROM ({grouped}) groups"
 
     def rows_of(self, side: Side, groups: Collection[list[str | None]]) -> str:
@@ -127,7 +130,8 @@ class AggregateQuery:
         adds_floats = any(kind in _FLOATS for kinds in added for kind in kinds)
         value, size = (f'"{part} {len(self._shown.source)}"' for part in ("value", "size"))
         forms = Both.of(lambda side: column_form(value, results[side], results[side.other]))
-        if adds_floats and forms.source.scale:  # a sum of reals is now a double
+        is_numeric = all(result.type.name in _NUMBERS for result in results)
+        if adds_floats and is_numeric:  # a sum of reals is now a double
             forms = forms.map(lambda form: Form(value, scale=form.scale))
         for side in Side:
             # `sum` would add reals in single precision, and be off in the fourth digit.
@@ -135,11 +139,17 @@ class AggregateQuery:
                 rounding.with_arguments(sql[side], [template if kind in _FLOATS else "{}" for kind in added[side]])
                 for template in ("({})::float8", "abs(({})::float8)")
             )
-            self._selected[side].append(f"({widened}) AS {value}")
-            self._selected[side].append(f"{'NULL' if unsigned == widened else f'({unsigned})'} AS {size}")
-            self._shown[side].extend([f'({forms[side].text}) COLLATE "C"', f"{size}::text"])
+            self._selected[side].extend([f"({widened}) AS {value}", f"({unsigned}) AS {size}"])
+            self._shown[side].extend(
+                [
+                    f'({forms[side].text}) COLLATE "C"',
+                    "NULL" if unsigned == widened or not is_numeric else f"nullif({size}, {value})::text",
+                ]
+            )
         return Gauge(
             name=name,
+            position=len(self._shown.source) - 1,
+            is_numeric=is_numeric,
             check=self._check,
             forms=forms,
             masked=any(self._pairing.masked & self._pairing.names_read_by(text) for text in sql),
