@@ -34,9 +34,7 @@ def run_audit(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
 
 def run_recheck(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
     """Looks again at the keys that are flagged and the aggregates that were off, and at nothing else."""
-    latest = next((result for result in audit.history.results() if not result.run.is_recheck), None)
-    if latest is None:
-        raise AuditError(f"There is no run in {audit.store.location()} to recheck. Run the audit first.")
+    latest = audit.history.audited(None)
     if latest.verdict is Verdict.ERROR:
         raise AuditError(f"The latest run, {latest.run.id}, could not check everything. Run the audit again.")
     audit.store.start(run)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import shutil
+import subprocess
 import sys
 import uuid
 from collections import Counter
@@ -18,7 +19,7 @@ import yaml
 from psycopg.conninfo import conninfo_to_dict
 
 from dev.airflow_home import AirflowHome
-from dev.binaries import ROOT
+from dev.binaries import ROOT, environment, postgres_bin
 
 OURS = str(Path(sys.executable).with_name("pgreconcile"))
 _PEERS = ROOT / ".work/peers/bin"
@@ -84,6 +85,30 @@ def _command(job: Job) -> Command:
     return Command([OURS, "run", "--config", config], read_answer)
 
 
+def _sync(job: Job) -> Command:
+    config, read_answer = _our_config(job)
+    return Command([OURS, "sync", "--config", config, "--apply"], read_answer)
+
+
+def _repair(job: Job) -> Command:
+    config, read_answer = _our_config(job)
+
+    def audit(_: str = "") -> Answer:
+        subprocess.run([OURS, "run", "--config", config, "--quiet"], check=False)
+        return read_answer("")
+
+    audit()
+    return Command([OURS, "repair", "--config", config, "--mode", "upsert", "--apply"], audit)
+
+
+def _piped_copy(job: Job) -> Command:
+    [table] = job.tables
+    psql = postgres_bin() / "psql"
+    pipe = '"$0" "$1" -c "COPY $2 TO STDOUT" | "$0" "$3" -c "COPY $4 FROM STDIN"'
+    names = [job.urls[0], table["source_table"], job.urls[1], table["target_table"]]
+    return Command(["/bin/sh", "-c", pipe, psql, *names], None, environment(psql.parent))
+
+
 @cache
 def _airflow(folder: Path) -> AirflowHome:
     return AirflowHome(folder / "airflow", Path(__file__).with_name("dags"))
@@ -92,9 +117,9 @@ def _airflow(folder: Path) -> AirflowHome:
 def in_airflow(name: str, dag_id: str) -> Contender:
     def prepare(job: Job) -> Command:
         config, read_answer = _our_config(job)
-        environment = _airflow(job.folder).environment | {"AUDIT_CONFIG": str(config)}
+        variables = _airflow(job.folder).environment | {"AUDIT_CONFIG": str(config)}
         arguments = [sys.executable, "-m", "airflow", "dags", "test", dag_id]
-        return Command(arguments, None if dag_id == "nothing" else read_answer, environment)
+        return Command(arguments, None if dag_id == "nothing" else read_answer, variables)
 
     return Contender(name, prepare)
 
@@ -138,6 +163,9 @@ def bare_sql(*statements: str) -> Contender:
 
 
 COMMAND = Contender("pgreconcile", _command)
+SYNC = Contender("pgreconcile sync", _sync)
+REPAIR = Contender("pgreconcile repair", _repair)
+PIPED_COPY = Contender("piped COPY", _piped_copy, is_peer=True)
 HELP = Contender("pgreconcile --help", lambda job: Command([OURS, "--help"], None))
 VALIDATE = Contender(
     "pgreconcile validate", lambda job: Command([OURS, "validate", "--config", _our_config(job)[0]], None)

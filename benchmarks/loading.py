@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dev.cluster import Cluster, free_port
 
-TARGET_ONLY_SCRIPTS = ("few", "percent", "cosmetic", "extremes")
+TARGET_ONLY_SCRIPTS = ("few", "percent", "cosmetic", "extremes", "unfilled")
 DEVICES, DEVICES_ONLINE = 50, 45
 
 

@@ -37,6 +37,8 @@ def measure(
         [first, *_] = workload.tables or workload.settings["aggregates"]
         columns = f"SELECT attname FROM pg_attribute WHERE attrelid = '{first['source_table']}'::regclass"
         names = [name for (name,) in clusters[0].execute(f"{columns} AND attnum > 0")]
+        for statement in workload.reset:
+            clusters[1].execute(statement)
         fleet = {"databases": {"source": {"url": urls[0]}, "targets": fleet_on(clusters[1])}}
         settings = workload.settings | (fleet if "fleet" in workload.scripts else {})
         command = contender.prepare(Job(urls, workload.tables, names, folder, settings))

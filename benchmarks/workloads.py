@@ -25,6 +25,7 @@ class Workload:
     count_bytes: bool = True
     # SQL for the target that undoes its differences, and run again redoes them. An untimed run comes in between.
     toggle: str | None = None
+    reset: Sequence[str] = ()  # SQL for the target, before each run
     settings: dict[str, Any] = field(default_factory=dict)  # for the config, beside its tables
 
 
@@ -96,5 +97,22 @@ def workloads(rows: int) -> list[Workload]:
             computed={"part": "id % 100000"},
         ),
         replace(fleet, count_bytes=False, settings={"offline_grace": "7d"}),
+        Workload(
+            "first sync",
+            ["inspections", "unfilled"],
+            [_pair("inspections", "unfilled")],
+            others=[tools.PIPED_COPY],
+            ours=tools.SYNC,
+            count_bytes=False,
+            reset=["TRUNCATE unfilled", "CHECKPOINT"],
+        ),
+        Workload(
+            "repair of percent",
+            ["inspections", "percent"],
+            [_pair("inspections", "percent")],
+            ours=tools.REPAIR,
+            count_bytes=False,
+            reset=["UPDATE percent SET severity = 'Destroyed' WHERE id % 101 = 0", "VACUUM percent"],
+        ),
         replace(ten_tables, name="start-up", ours=tools.HELP, others=[tools.VALIDATE], count_bytes=False),
     ]

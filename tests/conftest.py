@@ -1,8 +1,10 @@
 import os
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
+from airflow_provider_pgreconcile.cli import main
 from dev.binaries import NEWEST, OLDEST, NoPostgresError
 from dev.cluster import Cluster
 from tests.harness import Database, Databases, Fleet
@@ -87,3 +89,15 @@ def inspections_entry():
         "columns": ["officer_name", "damage_severity"],
         "column_settings": {"damage_severity": {"normalizer": "normalize_casing", "severity": "medium"}},
     }
+
+
+@pytest.fixture
+def pgreconcile(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        code = main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        return SimpleNamespace(code=code, out=printed.out, err=printed.err)
+
+    return run

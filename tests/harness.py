@@ -54,6 +54,10 @@ class Database:
     def sql(self, statements):
         return self.cluster.execute(statements.replace(":DBNAME", self.name), self.name)
 
+    def contents(self, *tables):
+        """Each table's rows, as Postgres prints them."""
+        return {table: sorted(row for (row,) in self.sql(f"SELECT r::text FROM {table} r")) for table in tables or "t"}
+
     def drop(self):
         self.cluster.execute(f"DROP DATABASE {self.name} WITH (FORCE)")
 

@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -44,6 +44,15 @@ def print_error(message: str) -> None:
 
     for line in message.splitlines():
         print(f"Error: {visible(line)}", file=sys.stderr)
+
+
+def write_copy(path: Path | None, write: Callable[[Path], object]) -> None:
+    """A copy that cannot be written is reported, and leaves the exit code as it is."""
+    try:
+        if path:
+            write(path)
+    except OSError as error:
+        print_error(f"Cannot write {path}: {error.strerror}. Choose a folder that exists and is writable.")
 
 
 def print_output(text: str) -> None:
@@ -87,6 +96,22 @@ def _parser() -> argparse.ArgumentParser:
     _add_run_options(recheck)
     recheck.set_defaults(module="run", source=None, key=[], as_of=None)
 
+    repair = commands.add_parser("repair", help="write a run's differences to one side; a dry run without --apply")
+    repair.add_argument("--run", metavar="ID", help="default: the latest")
+    sync = commands.add_parser("sync", help="run, repair, and check again")
+    sync.add_argument("--create-missing", action="store_true", help="add the tables and columns that a target lacks")
+    for command in (repair, sync):
+        _add_repair_options(command)
+    undo = commands.add_parser("undo", help="take a repair back")
+    undo.add_argument("--repair", required=True, metavar="ID")
+    undo.set_defaults(mode=None, to=None, overwrite_edits=False, table=[], sql_output=None)
+    for command in (repair, sync, undo):
+        _add_config(command, required=True)
+        command.add_argument("--target", action="append", default=[], metavar="NAME", help="only these targets")
+        command.add_argument("--apply", action="store_true", help="write to the database")
+        command.add_argument("--json-output", type=Path, metavar="PATH", help="also write the counts here")
+        command.set_defaults(module="repair")
+
     _add_config(commands.add_parser("history", help="list earlier runs and their trends"), required=True)
     return parser
 
@@ -99,6 +124,16 @@ def _add_run_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("--html-output", type=Path, metavar="PATH", help="also write the HTML report here")
     command.add_argument("--json-output", type=Path, metavar="PATH", help="also write the summary here")
     command.add_argument("--quiet", action="store_true", help="print nothing but errors")
+
+
+def _add_repair_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--mode", choices=("insert", "upsert", "mirror"), help="upsert also updates, mirror also deletes"
+    )
+    command.add_argument("--to", choices=("target", "source"), help="the side that is written; default: target")
+    command.add_argument("--overwrite-edits", action="store_true", help="also write rows last changed on that side")
+    command.add_argument("--table", action="extend", nargs="+", default=[], metavar="NAME", help="only these tables")
+    command.add_argument("--sql-output", type=Path, metavar="PATH", help="save a dry run's changes as a script")
 
 
 def _add_config(command: argparse.ArgumentParser, required: bool) -> None:

@@ -13,4 +13,6 @@ def execute(options: Namespace) -> int:
     store = Store.at(config.output_dir, config.name)
     results = list(History(store).results())[::-1]
     print_output(render_history(results) if results else visible(f"There is no run in {store.location()} yet."))
+    if repairs := store.repair_ids():
+        print_output("\n".join(["", "Repairs, each of which can be undone:", *(f"  {one}" for one in repairs)]))
     return 0

@@ -18,7 +18,7 @@ from ..reports.report import Report, visible
 from ..reports.summary import render_summary
 from ..reports.terminal import render_terminal
 from ..runner import publish, run_audit, run_recheck
-from . import EXIT_CODES, print_error, print_output
+from . import EXIT_CODES, print_error, print_output, write_copy
 
 
 def execute(options: Namespace) -> int:
@@ -78,13 +78,8 @@ def _config_from_options(options: Namespace) -> FullConfig:
 
 
 def _write_copies(report: Report, options: Namespace) -> None:
-    """The run's own folder has these files too, so a copy that cannot be written leaves the verdict as it is."""
-    for path, render in ((options.html_output, render_html), (options.json_output, render_summary)):
-        if path:
-            try:
-                path.write_text(render(report), encoding="utf-8")
-            except OSError as error:
-                print_error(f"Cannot write {path}: {error.strerror}. Choose a folder that exists and is writable.")
+    write_copy(options.html_output, lambda path: path.write_text(render_html(report), encoding="utf-8"))
+    write_copy(options.json_output, lambda path: path.write_text(render_summary(report), encoding="utf-8"))
 
 
 @contextmanager

@@ -60,7 +60,7 @@ class Audit:
             for name, pool in self._pools.items()
             if pool is not source
         }
-        self._bench = Workbench()
+        self.bench = Workbench()
         self._tuning = tuning or Tuning()
         self._stopping = threading.Event()
 
@@ -70,7 +70,7 @@ class Audit:
     def __exit__(self, *_: object) -> None:
         for pool in self._pools.values():
             pool.disconnect()
-        self._bench.close()
+        self.bench.close()
 
     @cached_property
     def history(self) -> History:
@@ -78,7 +78,7 @@ class Audit:
 
     def stop(self) -> None:
         """Cancels the work in hand, on all servers. Any thread may call it."""
-        self._bench.stop()
+        self.bench.stop()
         for pool in self._pools.values():
             pool.stop()
         self._stopping.set()
@@ -94,7 +94,7 @@ class Audit:
             return plan
 
         def work() -> Plan:
-            plans = self._for_each_target(targets or self.couples, lambda couple: attempt(partial(plan_for, couple)))
+            plans = self.for_each_target(targets or self.couples, lambda couple: attempt(partial(plan_for, couple)))
             plan = merge_plans(run, plans)
             is_partial = bool(only) or run.is_recheck or len(self.couples) < len(self.config.targets)
             memory = self.history.memory.model_copy(update={"gaps": {}})  # the checks read those for themselves
@@ -112,7 +112,7 @@ class Audit:
 
     def compare_schemas(self, units: Sequence[Unit]) -> list[SchemaOutcome]:
         own = _by_target(units)
-        found = self._for_each_target(own, lambda couple: SchemaStep(couple).compare(own[couple.target]))
+        found = self.for_each_target(own, lambda couple: SchemaStep(couple).compare(own[couple.target]))
         return [outcome for outcomes in found.values() for outcome in outcomes]
 
     def compare_rows(self, units: Sequence[Unit], now: datetime | None = None) -> list[RowOutcome]:
@@ -149,7 +149,7 @@ class Audit:
             ]
 
         own = _by_target(units)
-        return [outcome for outcomes in self._for_each_target(own, rehearse).values() for outcome in outcomes]
+        return [outcome for outcomes in self.for_each_target(own, rehearse).values() for outcome in outcomes]
 
     def _compare(
         self, kind: type[AnyOutcome], units: Sequence[Unit], now: datetime | None, step: Step[AnyOutcome]
@@ -167,17 +167,19 @@ class Audit:
         lanes = max(self.config.max_connections // len(own), 1)
         shares = any(len(unit.targets) > 1 for unit in units)
         with share_snapshot(self._pools[Side.SOURCE]) if shares else nullcontext() as shared:
-            found = self._for_each_target(own, lambda couple: step(couple, own[couple.target], tools, shared, lanes))
+            found = self.for_each_target(own, lambda couple: step(couple, own[couple.target], tools, shared, lanes))
         in_order = {target: iter(outcomes) for target, outcomes in found.items()}
         return [[next(in_order[target]) for target in unit.targets] for unit in units]
 
     def _tools(self, run: Run, now: datetime) -> Tools:
         self.store.check_started(run)
         _ = self.store.digest_key
-        shared = self.store, self.history, self._bench, self.progress, self._tuning, self.config.accept
+        shared = self.store, self.history, self.bench, self.progress, self._tuning, self.config.accept
         return Tools(*shared, self._stopping, secrets.token_bytes(32), now)
 
-    def _for_each_target(self, targets: Iterable[str], work: Callable[[Couple], T]) -> dict[str, T]:
+    def for_each_target(
+        self, targets: Iterable[str], work: Callable[[Couple], T], at_once: int = _MOST_TARGETS_AT_ONCE
+    ) -> dict[str, T]:
         def work_and_leave(name: str) -> T:
             try:
                 return work(self.couples[name])
@@ -186,10 +188,10 @@ class Audit:
                     self._pools[name].disconnect()
 
         names = list(targets)
-        return dict(zip(names, side_by_side(work_and_leave, names, _MOST_TARGETS_AT_ONCE, self.stop), strict=True))
+        return dict(zip(names, side_by_side(work_and_leave, names, at_once, self.stop), strict=True))
 
     def _outvote(self, unit: Unit, outcomes: list[RowOutcome]) -> list[RowOutcome]:
-        named = attempt(partial(name_odd_ones, outcomes, self.store, self._bench))
+        named = attempt(partial(name_odd_ones, outcomes, self.store, self.bench))
         return RowOutcome.failed(unit, named) if isinstance(named, Failure) else named
 
 

@@ -34,6 +34,10 @@ class ConnectionLostError(ConnectionFailedError):
     """It had been open, so another may well work."""
 
 
+class BadValueError(AuditError):
+    """Postgres refused a value."""
+
+
 class StaleSnapshotError(AuditError):
     """The snapshot that targets share is gone, or a table has been rewritten since and would look empty to it."""
 

@@ -48,6 +48,17 @@ class History:
             None, (self._store.load(AuditResult, f"{run_id}/{RESULT_FILE}") for run_id in self._run_ids[::-1])
         )
 
+    def audited(self, run_id: str | None) -> AuditResult:
+        """That run, or else the latest that is not a recheck."""
+        if run_id is None:
+            found = next((result for result in self.results() if not result.run.is_recheck), None)
+        else:
+            found = self._store.load(AuditResult, f"{run_id}/{RESULT_FILE}") if run_id in self._run_ids else None
+        if found is None:
+            which = f"run '{run_id}'" if run_id else "run"
+            raise AuditError(f"There is no {which} in {self._store.location()}. Run the audit first.")
+        return found
+
     def require(self, run_id: str) -> None:
         """Raises unless that run is still here, or has been pruned in favour of a later one."""
         if not any(finished >= run_id for finished in self._finished):

@@ -14,6 +14,7 @@ from .postgres.types import Kind, Type
 from .sqltext import fill_vars, quote_name, tokens, unquote_name
 
 _DEFAULT_SETTINGS = ColumnSettings.model_construct()
+_REPAIRED = ("update_columns", "copy_columns")
 _UNTYPED = Type(Kind.SCALAR, "text"), "text"
 
 ComputedTypes = Mapping[str, tuple[Type, str]]
@@ -39,7 +40,7 @@ class ColumnPair:
 
 def named_columns(entry: TableEntry) -> Iterator[tuple[str, str]]:
     """Each column that an entry names, with the option that names it."""
-    for option in ("key_columns", "columns", "column_mapping", "column_settings", "exclude_columns"):
+    for option in ("key_columns", "columns", "column_mapping", "column_settings", "exclude_columns", *_REPAIRED):
         yield from ((option, name) for name in getattr(entry, option) or ())
     if entry.until and entry.until.column:
         yield "until", entry.until.column
@@ -74,6 +75,7 @@ class Pairing:
             if name not in self._excluded.source and target_name not in self._excluded.target
         }
         self._check_computed()
+        self.update_columns, self.copy_columns = (list(self._find_all(option)) for option in _REPAIRED)
         self.key, self.key_origin = self._choose_key()
         in_key = {pair.name for pair in self.key}
         self.values = [

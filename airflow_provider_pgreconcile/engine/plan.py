@@ -60,6 +60,20 @@ class Planner:
         self._add_checks(plan)
         return plan
 
+    def wishes(self) -> list[tuple[TableEntry, Both[TableName]]]:
+        """Each source table that the config covers, with the name that its counterpart has, or else should have."""
+        found = []
+        for match in self._without_replaced([self._match_entry(n) for n in range(len(self._config.tables))]):
+            entry, search_path = self._config.tables[match.entry], self._listings.target.search_path
+            typed = entry.reference(Side.TARGET)
+            own = typed.schema.text if typed.schema else next(iter(search_path), match.source.schema)
+            schema = (
+                match.source.schema if typed.schema and (typed.schema.is_pattern or not entry.target_table) else own
+            )
+            table = typed.table.text if entry.target_table and not entry.is_pattern else match.source.table
+            found.append((entry, Both(match.source, match.target or TableName(schema, table))))
+        return found
+
     def _add_checks(self, plan: Plan) -> None:
         for position, check in enumerate(self._config.aggregates):
             try:

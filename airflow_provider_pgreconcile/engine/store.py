@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import re
 import secrets
 from collections.abc import Iterable, Iterator
@@ -23,6 +24,7 @@ START_FILE = "run.json"
 RESULT_FILE = "result.json"
 SUMMARY_FILE = "summary.json"
 HTML_FILE = "report.html"
+REPAIRS_FOLDER = "repairs"
 
 R = TypeVar("R", bound=Record)
 
@@ -81,6 +83,9 @@ class Store:
                 content = self._filesystem.cat_file(self._full(path))
             except FileNotFoundError:
                 return None
+        return self.parse(kind, path, content)
+
+    def parse(self, kind: type[R], path: str, content: bytes) -> R:
         try:
             stored = json.loads(content)
             if stored["format_version"] > FORMAT_VERSION:
@@ -116,6 +121,9 @@ class Store:
     def run_ids(self) -> list[str]:
         return list(filter(_RUN_ID.fullmatch, self.names_in("")))
 
+    def repair_ids(self) -> list[str]:
+        return list(filter(_RUN_ID.fullmatch, self.names_in(REPAIRS_FOLDER)))
+
     def files_in(self, folder: str) -> list[str]:
         with self._errors_explained("list", folder):
             return [f"{folder}/{path.split(f'/{folder}/')[-1]}" for path in self._filesystem.find(self._full(folder))]
@@ -128,6 +136,23 @@ class Store:
     def write(self, path: str, content: str) -> None:
         with self._writing(path) as destination:
             self._filesystem.pipe_file(destination, content.encode())
+
+    def write_private(self, path: str, content: bytes) -> None:
+        """On a local disk only its owner can read it, and it outlasts a power cut once this returns."""
+        with self._writing(path) as destination:
+            if not self._local:
+                self._filesystem.pipe_file(destination, content)
+                return
+            Path(destination).parent.chmod(0o700)
+            with open(destination, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        with self._errors_explained("write", path):
+            for folder in Path(self._full(path)).parents[: path.count("/") + 1]:
+                descriptor = os.open(folder, os.O_RDONLY)
+                os.fsync(descriptor)
+                os.close(descriptor)
 
     def upload(self, file: Path, path: str) -> None:
         with self._writing(path) as destination:

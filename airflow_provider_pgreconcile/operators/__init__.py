@@ -3,6 +3,7 @@
 from .diff import PgAggregateCheckOperator, PgSchemaDiffOperator, PgTableDiffOperator
 from .plan import PgReconcilePlanOperator
 from .reconcile import PgReconcileOperator
+from .repair import PgRepairOperator
 from .report import PgReconcileReportOperator
 
 __all__ = [
@@ -10,6 +11,7 @@ __all__ = [
     "PgReconcileOperator",
     "PgReconcilePlanOperator",
     "PgReconcileReportOperator",
+    "PgRepairOperator",
     "PgSchemaDiffOperator",
     "PgTableDiffOperator",
 ]

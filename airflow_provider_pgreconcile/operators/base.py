@@ -1,11 +1,12 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from airflow.sdk import BaseOperator, Context, ObjectStoragePath, Variable
 from airflow.sdk.exceptions import AirflowFailException
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from ..engine.model import AuditResult, Failure, Run
     from ..engine.store import Store
     from ..reports.report import Report
+
+T = TypeVar("T")
 
 SUMMARY_KEY = "summary"
 _SECONDS_BETWEEN_LOG_LINES = 15
@@ -126,6 +129,17 @@ class AuditOperator(BaseOperator):
             source = Path(dag.folder, source)
         self._config = load_config(source, overrides, name=self.default_name)
         return self._config
+
+    def nearest_upstream(self, *kinds: type[T]) -> T | None:
+        waiting, seen = deque(self.upstream_list if self.get_dag() else ()), set()
+        while waiting:
+            task = waiting.popleft()
+            if isinstance(task, kinds):
+                return task
+            if task.task_id not in seen:
+                seen.add(task.task_id)
+                waiting += task.upstream_list
+        return None
 
     def _databases(self) -> dict[str, Any]:
         conn_ids = {"source": self.source_conn_id, "target": self.target_conn_id}

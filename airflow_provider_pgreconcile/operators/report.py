@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context, TriggerRule
@@ -77,12 +76,4 @@ class PgReconcileReportOperator(AuditOperator):
         return outcomes
 
     def _planner(self) -> PgReconcilePlanOperator | None:
-        waiting, seen = deque(self.upstream_list if self.get_dag() else ()), set()
-        while waiting:
-            task = waiting.popleft()
-            if isinstance(task, PgReconcilePlanOperator):
-                return task
-            if task.task_id not in seen:
-                seen.add(task.task_id)
-                waiting += task.upstream_list
-        return None
+        return self.nearest_upstream(PgReconcilePlanOperator)

@@ -3,7 +3,7 @@ from .aggregates import AggregateEntry, Measure, Window
 from .databases import Database, Target
 from .load import ConfigSource, load_config, read_as_of
 from .model import Config, FullConfig
-from .tables import ColumnSettings, PairedTables, Policy, RowPolicy, TableEntry, Until
+from .tables import ColumnSettings, PairedTables, Policy, RepairPolicy, RowPolicy, TableEntry, Until
 
 __all__ = [
     "Accept",
@@ -16,6 +16,7 @@ __all__ = [
     "Measure",
     "PairedTables",
     "Policy",
+    "RepairPolicy",
     "RowPolicy",
     "TableEntry",
     "Target",

@@ -13,7 +13,7 @@ from ..model import Failure, Side, Unit
 from .accept import Accept
 from .aggregates import AggregateEntry
 from .databases import Databases, Target
-from .tables import PairedTables, Policy, RowPolicy, TableEntry
+from .tables import PairedTables, Policy, RepairPolicy, RowPolicy, TableEntry
 from .values import Duration, Text
 
 AnyEntry = TypeVar("AnyEntry", bound=PairedTables)
@@ -23,7 +23,7 @@ _CONNECTIONS_FOR_A_FLEET = 8
 _CHANGED = "The config's tables have changed since this run was planned. Run the whole audit again."
 
 
-class Config(RowPolicy):
+class Config(RowPolicy, RepairPolicy):
     """What to audit, and how. The engine gets this, and never the databases' credentials."""
 
     name: Text = Field("", description="Names the run history. Default: the file's stem, or DAG id and task id.")
@@ -53,10 +53,11 @@ class Config(RowPolicy):
 
     @model_validator(mode="after")
     def _pass_policy_to_tables(self) -> Config:
-        for policy, entries in ((RowPolicy, self.tables), (Policy, self.aggregates)):
+        for policy, entries in ((RowPolicy, self.tables), (RepairPolicy, self.tables), (Policy, self.aggregates)):
             for entry in entries:
                 for key in policy.model_fields.keys() - entry.model_fields_set:
                     setattr(entry, key, getattr(self, key))
+                    entry.model_fields_set.remove(key)
         return self
 
     @field_validator("aggregates")

@@ -12,5 +12,5 @@ class Section(BaseModel):
         """A key without a value is as if omitted, unless that would widen or guess what is compared."""
         if not isinstance(settings, dict):
             return settings
-        optional = cls.model_fields.keys() - {"key_columns", "columns", "mask"}
+        optional = cls.model_fields.keys() - {"key_columns", "columns", "update_columns", "mask"}
         return {key: value for key, value in settings.items() if value is not None or key not in optional}

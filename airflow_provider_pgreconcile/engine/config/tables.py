@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
-from ..model import Severity, Side
+from ..model import Mode, Severity, Side
 from ..names import TableReference
 from ..normalizers.dates import DateOrder
 from .section import Section
@@ -91,6 +91,15 @@ class RowPolicy(Policy):
     mismatch_grace: Duration = Field(timedelta(0), description="How long an edit on one side may wait to sync.")
 
 
+class RepairPolicy(Section):
+    """Likewise, for `repair` and `sync`."""
+
+    mode: Annotated[Mode, Word] = Field(Mode.INSERT, description="upsert also updates, and mirror also deletes.")
+    to: Annotated[Side, Word] = Field(Side.TARGET, description="The side that is written.")
+    overwrite_edits: Flag = Field(False, description="Also write rows that were last changed on that side.")
+    batch_size: int = Field(10_000, ge=1, le=1_000_000, description="Rows in each transaction.")
+
+
 class PairedTables(Policy):
     """What an entry of `tables` and one of `aggregates` have in common."""
 
@@ -112,7 +121,7 @@ class PairedTables(Policy):
     severity: Annotated[Severity, Word] = Field(Severity.MEDIUM, description="For missing rows, and columns' default.")
     column_settings: dict[str, ColumnSettings] = Field({}, description="Settings by source column.")
 
-    @field_validator("key_columns", "columns")
+    @field_validator("key_columns", "columns", "update_columns", check_fields=False)
     @classmethod
     def _refuse_empty(cls, names: list[str] | None) -> list[str]:
         if not names:
@@ -144,7 +153,7 @@ class PairedTables(Policy):
         return [*self.conditions(side), *self.expressions(side).values(), *filter(None, [self.deletion(side)])]
 
 
-class TableEntry(PairedTables, RowPolicy):
+class TableEntry(PairedTables, RowPolicy, RepairPolicy):
     exclude_tables: References = Field([], description="Names or patterns that a pattern leaves out.")
     allow_missing: Annotated[Literal["source", "target", "both"], Word] | None = Field(
         None, description="The side that may lack rows, as a device that purges what it has sent."
@@ -152,8 +161,14 @@ class TableEntry(PairedTables, RowPolicy):
     until: Until | None = None
     min_rows: int = Field(0, ge=0, description="The table fails if either side has fewer rows.")
     incremental: Flag = Field(False, description="Compare the contents of only those rows written since the last run.")
+    update_columns: Names | None = Field(None, description="The compared columns that a repair may update.")
+    copy_columns: Names = Field([], description="Columns that are not compared, but that a repair writes too.")
 
     _masked_elsewhere: list[str] = PrivateAttr([])
+
+    def sets(self, key: str) -> bool:
+        """Whether the entry itself has the key, and not just the top of the config."""
+        return key in self.model_fields_set
 
     @property
     def masked_elsewhere(self) -> list[str]:

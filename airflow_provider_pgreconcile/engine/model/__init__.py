@@ -3,6 +3,7 @@
 from .aggregates import AggregateMethod, AggregateOutcome, Group, GroupSample, GroupState, Measured
 from .baselines import Baseline, Scope, Snapshot
 from .memory import Gaps, Memory, Pin
+from .repairs import Action, Mode, RepairResult, RowNote, TableRepair
 from .results import AggregateResult, AuditResult, Reason, SchemaOutcome, TableResult
 from .rows import Method, RowOutcome, Tally
 from .terms import (
@@ -41,6 +42,7 @@ __all__ = [
     "FORMAT_VERSION",
     "MISMATCHES",
     "MISSING",
+    "Action",
     "AggregateMethod",
     "AggregateOutcome",
     "AggregateResult",
@@ -61,12 +63,15 @@ __all__ = [
     "Measured",
     "Memory",
     "Method",
+    "Mode",
     "Outcome",
     "Pair",
     "Pin",
     "Plan",
     "Reason",
     "Record",
+    "RepairResult",
+    "RowNote",
     "RowOutcome",
     "Run",
     "SchemaOutcome",
@@ -77,6 +82,7 @@ __all__ = [
     "Snapshot",
     "Status",
     "TableName",
+    "TableRepair",
     "TableResult",
     "Tally",
     "Unassigned",

@@ -49,6 +49,7 @@ class Tally(Record):
 
 class RowOutcome(Outcome):
     method: Method | None = None
+    basis: str | None = None  # a repair needs it to be the same as its own
     rows: Both[int] = Both(0, 0)
     keys: int = 0  # in the table, also when a recheck counts only some
     same: int = 0
@@ -82,6 +83,7 @@ class RowOutcome(Outcome):
             pair=self.pair,
             failure=self.failure or other.failure,
             method=self.method or other.method,
+            basis=self.basis or other.basis,
             rows=Both.of(lambda side: self.rows[side] + other.rows[side]),
             keys=self.keys + other.keys,
             same=self.same + other.same,

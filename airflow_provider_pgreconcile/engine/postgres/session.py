@@ -16,7 +16,7 @@ from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.rows import tuple_row
 
 from ..config import Config
-from ..errors import AuditError, ConnectionFailedError, ConnectionLostError, StaleSnapshotError
+from ..errors import AuditError, BadValueError, ConnectionFailedError, ConnectionLostError, StaleSnapshotError
 from ..model import database_label
 from ..sqltext import quote_name, quote_text
 from .tables import FAMILY, Table
@@ -25,8 +25,7 @@ Connect = Callable[[], psycopg.Connection[Any]]
 Rows = list[tuple[Any, ...]]
 
 _CHUNK_BYTES = 2_000_000
-_SETTINGS = {
-    # How values print.
+PRINTING = {
     "TimeZone": "UTC",
     "DateStyle": "ISO, YMD",
     "IntervalStyle": "postgres",
@@ -34,6 +33,10 @@ _SETTINGS = {
     "bytea_output": "hex",
     "lc_monetary": "C",
     "quote_all_identifiers": "off",
+    "xmloption": "content",
+    "array_nulls": "on",
+}
+_SETTINGS = PRINTING | {
     # A policy then raises an error instead of hiding rows.
     "row_security": "off",
     # The planner expects as many buckets as rows, so left alone it would sort, and shun parallel workers.
@@ -53,7 +56,8 @@ _REFUSAL = re.compile(
     r"|Too many open files"
 )
 _REMEDIES = {
-    "42501": "Grant the audit's role SELECT on it. Under row-level security, the role needs BYPASSRLS.",
+    "42501": "Grant the role SELECT on it, and to repair, the right to write. "
+    "Under row-level security, the role needs BYPASSRLS.",
     "55P03": "Another session holds a lock on the table. Run again later, or raise lock_timeout.",
     "57014": "If the query ran out of time, raise statement_timeout.",
 }
@@ -134,13 +138,17 @@ class Session:
             opening,
         ]
 
+    def settings_statement(self) -> str:
+        """For a transaction that is not begun here."""
+        return set_locally(self._settings | {"lock_timeout": self._lock_timeout})
+
     def query(self, *statements: str) -> list[Rows]:
         """Runs statements in one round trip. A pipeline also makes the server refuse two statements in one text."""
         connection = self.open()
         preamble, self._queued = self._queued, []
         if preamble and connection.info.transaction_status != TransactionStatus.IDLE:
             preamble.insert(0, "ROLLBACK")
-        with self._errors_explained():
+        with self.errors_explained():
             cursors = _pipelined(connection, [*preamble, *statements])
             if preamble and self._imports_snapshot and cursors[len(preamble) - 2].fetchall():
                 raise StaleSnapshotError(f"A table of the {self.label} was rewritten during the audit. Run it again.")
@@ -155,7 +163,7 @@ class Session:
         """The rows in COPY's text format, in chunks of whole lines. psycopg's own iterator is several times slower."""
         self.query(settings)
         libpq = self.open().pgconn
-        with self._errors_explained(), selectors.DefaultSelector() as selector:
+        with self.errors_explained(), selectors.DefaultSelector() as selector:
             libpq.send_query_params(f"COPY ({select}) TO STDOUT".encode(), None)
             selector.register(libpq.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
             while libpq.flush():
@@ -194,7 +202,7 @@ class Session:
     def end(self) -> None:
         """Gives up the snapshot and locks now, instead of when the next transaction begins."""
         if self.in_transaction:
-            with self._errors_explained():
+            with self.errors_explained():
                 self.open().execute("ROLLBACK")
 
     def cancel(self) -> None:
@@ -236,7 +244,7 @@ class Session:
         return outcome.result()
 
     @contextmanager
-    def _errors_explained(self) -> Iterator[None]:
+    def errors_explained(self) -> Iterator[None]:
         try:
             yield
         except psycopg.Error as error:
@@ -251,9 +259,14 @@ class Session:
                 raise StaleSnapshotError("The session that holds the shared snapshot has gone.") from None
             if state.startswith("22") and not error.diag.statement_position:
                 # Postgres' own words would quote the value.
-                cause = f"{re.sub('(?<=.)(?=[A-Z])', ' ', type(error).__name__).lower()} in a row's value or a filter"
+                cause = f"{name_of_error(error)} in a row's value or a filter"
             remedy = _REMEDIES.get(state) or error.diag.message_hint or ""
-            raise AuditError(f"The {self.label} refused a query: {cause}. {remedy}".strip()) from None
+            kind = BadValueError if state.startswith(("22", "23")) else AuditError
+            raise kind(f"The {self.label} refused a query: {cause}. {remedy}".strip()) from None
+
+
+def name_of_error(error: psycopg.Error) -> str:
+    return re.sub("(?<=.)(?=[A-Z])", " ", type(error).__name__).lower()
 
 
 def _any_rewritten(tables: list[Table]) -> str:

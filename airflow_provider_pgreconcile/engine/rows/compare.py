@@ -14,7 +14,7 @@ from pathlib import Path
 from ..config import Accept
 from ..errors import AuditError
 from ..history import History
-from ..model import Baseline, Both, LeftOut, Pair, RowOutcome, Side, Unit
+from ..model import Baseline, Both, LeftOut, Pair, RowOutcome, Shard, Side, Unit, digest
 from ..postgres.pool import Link
 from ..postgres.tables import Table
 from ..progress import Progress
@@ -49,6 +49,14 @@ class Tools:
 def scan_cost(table: Table, rows: int) -> float:
     """Nominal seconds for fingerprinting this many of a table's rows."""
     return 0.005 + table.estimated_rows * 1e-7 + rows * len(table.columns) * 6e-8
+
+
+def basis_of(queries: Queries, databases: Both[str], accept: Sequence[Accept], pair: Pair) -> str:
+    """A digest of all that findings depend on, beside the rows themselves."""
+    comparison = queries.comparison
+    scope = comparison.scope(queries.servers.map(lambda server: server.address), Shard())
+    accepted = [entry.pin_id() for entry in accept if entry.covers_rows_of(pair)]
+    return digest(scope.model_dump(), queries.hashing, tuple(databases), accepted, str(comparison.entry.until))
 
 
 class RowDiff:
@@ -171,6 +179,7 @@ class RowDiff:
             LeftOut.DELETED_ON_TARGET: look.deleted.target,
             LeftOut.ALLOWED_MISSING: look.allowed.total(),
         }
+        databases = look.snapshots.map(lambda snapshot: snapshot.database)
         return RowOutcome(
             pair=self._pair,
             shard=self._unit.shard,
@@ -178,6 +187,7 @@ class RowDiff:
             incremental=self._incremental and not look.full_scan_because,
             full_scan_because=look.full_scan_because,
             history_loss=self._ledger.loss if self._ledger else None,
+            basis=basis_of(self._queries, databases, self._tools.accept, self._pair),
             rows=look.rows,
             keys=keys,
             same=unrecorded + recorder.settled,

@@ -4,7 +4,18 @@ import re
 
 NULL = "\\N"
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "v": "\v", "\\": "\\"}
+_TRANSLATION = {ord(character): f"\\{letter}" for letter, character in _ESCAPES.items()}
 _ESCAPE = re.compile(r"\\(.)")
+
+
+def escape(text: str) -> str:
+    return text.translate(_TRANSLATION)
+
+
+def escape_in_postgres(text: str) -> str:
+    for letter, character in reversed(_ESCAPES.items()):  # the backslash first
+        text = f"replace({text}, chr({ord(character)}), '\\{letter}')"
+    return text
 
 
 def unescape(text: str) -> str:

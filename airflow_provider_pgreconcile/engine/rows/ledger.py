@@ -129,4 +129,11 @@ def _carried_direction() -> str:
     changed = Both.of(
         lambda side: f"(was.changed_on IN ('{side}', {_BOTH}) OR was.{side}_digest IS DISTINCT FROM {side}_digest)"
     )
-    return f"if(was.status = status AND was.changed_on <> {_UNKNOWN}, {_sides_named(changed)}, {_UNKNOWN})"
+    # A side that now holds just what the other did has caught up, by a sync or a repair, and the other has moved on.
+    caught_up = (
+        f"WHEN {side}_digest = was.{side.other}_digest AND {side.other}_digest IS DISTINCT FROM was.{side}_digest "
+        f"THEN '{side.other}'"
+        for side in Side
+    )
+    carried = f"WHEN was.status = status AND was.changed_on <> {_UNKNOWN} THEN {_sides_named(changed)}"
+    return f"CASE {' '.join(caught_up)} {carried} ELSE {_UNKNOWN} END"

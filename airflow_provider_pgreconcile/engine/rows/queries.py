@@ -101,6 +101,10 @@ class Queries:
         marked = self._fresh.for_purpose(f"marked on the {side}").of_row(self.comparison.key, side)
         return f"CASE WHEN {fence.marks[side]} > 0 THEN {marked} ELSE {fingerprint} END"
 
+    def digest(self, side: Side) -> str:
+        """Of a row's compared columns. It stays the same from run to run."""
+        return self._digests.of_row(self.comparison.fields, side)
+
     def written_since(self, side: Side, before: Snapshot) -> str:
         """A condition for the rows that may have been written since. Long-frozen ids may wrap into it, to no harm."""
         xmin = f"{quote_name(self.comparison.tables[side].name.table)}.xmin"
@@ -135,7 +139,7 @@ class Queries:
         columns = [
             f"{self._bucket(side, 0, ROUTES)} + {FIRST_ROUTE}",
             f"{quote_name(table.name.table)}.xmin" if table.has_xmin else "NULL",
-            self._digests.of_row(self.comparison.fields, side),
+            self.digest(side),
             self.comparison.fence.marks[side] if self.comparison.fence else "0",
             *(field.forms[side].text for field in fields),
         ]

@@ -21,14 +21,14 @@ class RowSet:
         self.filters = Both.of(lambda side: self._all_of(self.entry.conditions(side)))
         self.deleted = Both.of(lambda side: self._all_of([self.entry.deletion(side)]))
 
-    def clauses(self, side: Side, conditions: Iterable[str], deleted: bool = False) -> str:
-        """FROM and WHERE for the live rows, or else for the soft-deleted ones."""
+    def clauses(self, side: Side, conditions: Iterable[str], deleted: bool | None = False) -> str:
+        """FROM and WHERE for the live rows, the soft-deleted ones or, with None, both."""
         relation, own = quote_name(*self.tables[side].name), self.filters[side] or "true"
         if own != "true" and (row := self.pairing.row_in_source_names(side, own)):
             # The planner flattens this, so indexes still serve.
             relation, own = f'{relation}, LATERAL (SELECT FROM {row} WHERE {own}) "the filter"', "true"
         within = [self.within[side]] if self.within else []
-        if is_deleted := self.is_deleted(side):
+        if deleted is not None and (is_deleted := self.is_deleted(side)):
             within.append(f"{is_deleted} IS {'' if deleted else 'NOT '}TRUE")
         return f"FROM {relation} WHERE {' AND '.join([own, *within, *conditions])}"
 

@@ -1,0 +1,53 @@
+"""`repair`, `sync` and `undo`."""
+
+import json
+from argparse import Namespace
+
+from ..connections import direct_connectors
+from ..engine.audit import Audit
+from ..engine.config import load_config
+from ..engine.errors import ConfigError
+from ..engine.model import Mode, Side
+from ..engine.repair.choices import Request
+from ..engine.repair.run import Repair
+from ..engine.store import Store
+from ..repairer import sync
+from ..reports.repair import render_repair
+from ..reports.terminal import render_terminal
+from . import EXIT_CODES, print_error, print_output, write_copy
+
+
+def execute(options: Namespace) -> int:
+    if options.apply and options.sql_output:
+        raise ConfigError("--sql-output saves a dry run. Leave out --apply.")
+    config = load_config(options.config, forced_vars=dict(options.var))
+    store, connectors = Store.at(config.output_dir, config.name), direct_connectors(config, options.target)
+    mode, to = options.mode and Mode(options.mode), options.to and Side(options.to)
+
+    def open_audit() -> Audit:
+        return Audit(config.without_databases(), connectors, store)
+
+    report = None
+    with Repair(config.name, Request(options.apply, mode, to, options.overwrite_edits), options.table) as repair:
+        if options.apply:  # said first, so that a repair that is killed can be undone too
+            print_output(f"Repair {repair.id}\n")
+        if options.command == "sync":
+            result, report = sync(open_audit, repair, options.table, options.create_missing)
+        else:
+            with open_audit() as audit:
+                if options.command == "undo":
+                    repair.undo(audit, options.repair)
+                else:
+                    repair.repair(audit, audit.history.audited(options.run))
+                result = repair.finish(audit)
+        print_error("\n".join(result.errors))
+        print_output(render_repair(result, config=options.config))
+        if options.sql_output:
+            repair.write_script(options.sql_output)
+
+    summary = result.model_dump(mode="json") | {"verdict": result.verdict}
+    write_copy(options.json_output, lambda path: path.write_text(json.dumps(summary, indent=2), encoding="utf-8"))
+    if not (report and options.apply):
+        return EXIT_CODES[result.verdict]
+    print_output(f"\n{render_terminal(report)}")
+    return max(EXIT_CODES[result.verdict], EXIT_CODES[report.result.verdict])

@@ -1,0 +1,125 @@
+"""A table that is to be written, with what the catalog says about writing to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..errors import AuditError
+from ..model import TableName
+from ..postgres.catalog import RELATION_KINDS, Catalog, oids_of
+from ..postgres.sequences import Counter, counters_of
+from ..postgres.tables import FAMILY, Table
+from ..sqltext import quote_name
+from .lines import line_sql
+
+_NAME = """(SELECT ARRAY[nspname::text, relname::text] FROM pg_class r JOIN pg_namespace n ON n.oid = r.relnamespace
+            WHERE r.oid = coalesce(pg_partition_root({oid}), {oid}))"""
+_COLUMNS = """ARRAY(SELECT attname::text FROM unnest({numbers}) WITH ORDINALITY k (attnum, position)
+                    JOIN pg_attribute a ON (a.attrelid, a.attnum) = ({oid}, k.attnum) ORDER BY position)"""
+_FOREIGN_KEYS_QUERY = f"""
+SELECT conname::text, {_NAME.format(oid="conrelid")}, {_COLUMNS.format(numbers="conkey", oid="conrelid")},
+       {_NAME.format(oid="confrelid")}, {_COLUMNS.format(numbers="confkey", oid="confrelid")},
+       confdeltype IN ('c', 'n', 'd'), confupdtype IN ('c', 'n', 'd')
+FROM pg_constraint WHERE contype = 'f' AND conparentid = 0"""
+_TABLE_QUERY = f"""
+SELECT {_NAME.format(oid="c.oid")},
+       ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> ''),
+       ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attidentity = 'a'),
+       c.relhasrules OR EXISTS (
+           SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgrelid IN {FAMILY.format(table="c.oid")}),
+       c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)
+FROM pg_class c WHERE c.oid = ({{table}})"""
+
+
+@dataclass(frozen=True)
+class ForeignKey:
+    """A partition goes by the name of its root."""
+
+    name: str
+    child: TableName
+    columns: list[str]
+    parent: TableName
+    referenced: list[str]
+    acts_on_delete: bool  # it deletes or changes the child's rows
+    acts_on_update: bool
+
+
+def foreign_keys(catalog: Catalog) -> list[ForeignKey]:
+    [rows] = catalog.read(_FOREIGN_KEYS_QUERY)
+    return [
+        ForeignKey(name, TableName(*child), columns, TableName(*parent), *rest)
+        for name, child, columns, parent, *rest in rows
+    ]
+
+
+class Destination:
+    def __init__(
+        self, catalog: Catalog, table: Table, key: Sequence[str], clauses: Callable[[list[str]], str] | None = None
+    ) -> None:
+        """No two rows within `clauses` should have the same `key`. By default that is the whole table."""
+        if table.kind not in "rp":
+            raise AuditError(f"{table.name} is a {RELATION_KINDS[table.kind]}, and only tables are written.")
+        [[(root, generated, fixed, self.has_triggers, is_inherited)]] = catalog.read(
+            _TABLE_QUERY.format(table=oids_of([table.name]))
+        )
+        if is_inherited:
+            raise AuditError(f"Other tables inherit from {table.name}. Give each of them an entry of its own.")
+        self.table = table
+        self.sql = quote_name(*table.name)
+        self.root = TableName(*root)
+        self.columns = tuple(name for name in table.columns if name not in generated)  # those that make up a line
+        self.not_updatable: list[str] = fixed
+        self.counters: list[Counter] = counters_of(table, catalog)
+        keys = foreign_keys(catalog)
+        self.parents = [one for one in keys if one.child == self.root]
+        self.children = [one for one in keys if one.parent == self.root]
+        self.clauses = clauses or (lambda conditions: f"FROM {self.sql} WHERE {' AND '.join(conditions)}")
+
+        unique = [one.columns for one in table.unique_keys if one.enforced and set(one.columns) <= set(self.columns)]
+        stored = [name for name in key if name in self.columns]
+        within_key = [columns for columns in unique if set(columns) <= set(key)]
+        # What tells rows apart in a journal.
+        self.identity = next(iter(within_key), stored if len(stored) == len(key) else next(iter(unique), self.columns))
+        self.is_unique = self.identity in unique
+
+    @cached_property
+    def line(self) -> str:
+        return line_sql(map(self.column, self.columns))
+
+    @property
+    def place(self) -> str:
+        """SQL for where a version of a row lies."""
+        return f"{self.column('tableoid')}::text || ' ' || {self.column('ctid')}::text"
+
+    @property
+    def is_at_place(self) -> str:
+        """Joins the table to `wanted_places`."""
+        return f'({self.column("ctid")}, {self.column("tableoid")}) = ("the places".tid, "the places".oid)'
+
+    def column(self, name: str) -> str:
+        return quote_name(self.table.name.table, name)
+
+    def cast(self, text: str, name: str) -> str:
+        return f"({text})::{self.table.columns[name].declared_type}"
+
+    def positions(self, names: Collection[str]) -> list[int]:
+        return [self.columns.index(name) for name in names]
+
+    def dependents(self, key: ForeignKey, places: str) -> str:
+        """For each row that refers to one at these places: that place, and its own."""
+        refers = " AND ".join(
+            f"{quote_name('the child', own)} = {self.column(other)}"
+            for own, other in zip(key.columns, key.referenced, strict=True)
+        )
+        return f"""
+            SELECT {self.place}, "the child".tableoid::text || ' ' || "the child".ctid::text
+            FROM {wanted_places(places)}, {self.sql}, {quote_name(*key.child)} "the child"
+            WHERE {self.is_at_place} AND {refers}"""
+
+
+def wanted_places(places: str) -> str:
+    """`places` is SQL for an array of them."""
+    return f"""(SELECT n, split_part(place, ' ', 1)::oid AS oid, split_part(place, ' ', 2)::tid AS tid
+                FROM unnest({places}::text[]) WITH ORDINALITY places (place, n)) "the places" """

@@ -1,0 +1,76 @@
+"""A dry run's changes as a SQL script, for someone to read and run by hand."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ..errors import AuditError
+from ..model import Action
+from ..postgres.session import PRINTING, set_locally
+from ..sqltext import quote_name, quote_text
+from .changes import Change, TablePlan
+from .destination import Destination
+from .lines import checksum, pick, values_of
+from .order import steps
+from .statements import move_sequence
+
+_OPENING = f"""\
+-- Written by pgreconcile. It changes a row only if that row is as it was when this script was made.
+-- It neither looks at the other database again, nor keeps a journal.
+SET client_encoding = 'UTF8';
+SET standard_conforming_strings = on;
+BEGIN;
+SET CONSTRAINTS ALL DEFERRED;
+{set_locally(PRINTING)};
+"""
+
+
+def script_for(plans: Sequence[TablePlan], statements: Sequence[str]) -> Iterator[str]:
+    if len({(plan.account.about.target, plan.account.about.side) for plan in plans if any(plan.changes.values())}) > 1:
+        raise AuditError(
+            "The changes are for several databases, and a script is for one. Choose with --target or --table."
+        )
+    yield _OPENING
+    yield from (f"{statement};\n" for statement in statements)
+    for plan, action in steps(plans):
+        if plan.masked and plan.changes[action]:
+            yield f"-- Left out, as it has masked columns: each {action} in {plan.account.about.table!a}\n"
+            continue
+        for batch in plan.batches(action):
+            yield from (f"{_statement(plan.destination, action, change)};\n" for change in batch)
+            moves = (
+                move_sequence(counter, batch) for counter in plan.destination.counters if action is not Action.DELETE
+            )
+            yield from (f"{move};\n" for move in moves if move)
+    yield "COMMIT;\n"
+
+
+def _statement(to: Destination, action: Action, change: Change) -> str:
+    literals = dict(zip(change.columns, map(_literal, values_of(change.values)), strict=False))
+    if action is Action.INSERT:
+        key = {name: literals[name] for name in to.identity if name in literals}
+        absent = f" WHERE NOT EXISTS (SELECT {to.clauses(_holding(to, key))})" if len(key) == len(to.identity) else ""
+        values = ", ".join(to.cast(literal, name) for name, literal in literals.items())
+        columns = ", ".join(map(quote_name, literals))
+        return f"INSERT INTO {to.sql} ({columns}) OVERRIDING SYSTEM VALUE\n  SELECT {values}{absent}"
+    key = dict(zip(to.identity, map(_literal, values_of(pick(change.before, to.positions(to.identity)))), strict=True))
+    unchanged = f"md5({to.line}) = '{checksum(change.before).decode()}'"
+    guard = f"WHERE {' AND '.join(_holding(to, key))}\n  AND {unchanged}"
+    if action is Action.DELETE:
+        return f"DELETE FROM {to.sql} {guard}"
+    return (
+        f"UPDATE {to.sql} SET {', '.join(f'{quote_name(name)} = {value}' for name, value in literals.items())} {guard}"
+    )
+
+
+def _holding(to: Destination, key: dict[str, str]) -> list[str]:
+    if to.is_unique:
+        return [f"{to.column(name)} = {to.cast(literal, name)}" for name, literal in key.items()]
+    # These may be NULL, or of a type without equality.
+    return [
+        f"{to.column(name)}::text IS NOT DISTINCT FROM {to.cast(literal, name)}::text" for name, literal in key.items()
+    ]
+
+
+def _literal(value: str | None) -> str:
+    return "NULL" if value is None else quote_text(value)

@@ -1,0 +1,162 @@
+"""Holds a run's findings against the rows as they are now, and plans to write those that are still as it saw them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..couple import Couple
+from ..errors import AuditError
+from ..model import Action, Both, ChangedOn, Mode, Side, Status
+from ..postgres.pool import again_if_lost
+from ..postgres.session import Session
+from ..rows.cells import Judge
+from ..rows.queries import Queries
+from ..rows.stored import MISMATCHING_CELLS, REAL, read_findings
+from ..rows.workbench import Desk
+from ..sqltext import quote_text
+from .changes import Change, TablePlan, in_batches
+from .choices import Choices
+from .lines import LiveRows, line_of, pick, values_of
+from .transfer import Transfer
+
+
+class Wanted(NamedTuple):
+    action: Action
+    key: bytes
+    columns: tuple[str, ...]
+    digests: Both[bytes | None]
+    loses: str
+
+
+class Survey:
+    def __init__(self, couple: Couple, queries: Queries, choices: Choices, plan: TablePlan, transfer: Transfer) -> None:
+        self._couple = couple
+        self._queries = queries
+        self._comparison = queries.comparison
+        self._choices = choices
+        self._to = choices.to
+        self._plan = plan
+        self._transfer = transfer
+        self._judges = [Judge(field) if field.identified_locally else None for field in self._comparison.key]
+        self._updatable = self._comparison.pairing.update_columns
+
+    def export(self, desk: Desk, findings: Sequence[Path], file: Path) -> None:
+        """Sorted, so that updates of the same columns share batches."""
+        desk.run(f"""COPY (
+            SELECT key, status, source_digest::VARCHAR AS source, target_digest::VARCHAR AS target,
+                   changed_on, accepted, list_transform({MISMATCHING_CELLS}, lambda c: c.column) AS differing
+            FROM {read_findings(findings)} WHERE {REAL} AND left_out IS NULL
+            ORDER BY status, differing, TRY_CAST(key[1] AS DOUBLE), key[1]) TO {quote_text(str(file))} (FORMAT json)""")
+
+    def plan(self, file: Path, rows_at_a_time: int) -> None:
+        with file.open(encoding="utf-8") as lines:
+            wanted = filter(None, (self._wanted(json.loads(line)) for line in lines))
+            while some := list(islice(wanted, rows_at_a_time)):
+                live = again_if_lost(partial(self._fetch_both, some))
+                with closing(live.source), closing(live.target):
+                    for action, alike in groupby(some, key=lambda one: one.action):
+                        changes = filter(None, (self._change(one, live) for one in alike))
+                        self._plan.changes[action].extend(self._exact(action, changes))
+
+    def _wanted(self, finding: dict[str, Any]) -> Wanted | None:
+        account, choices, lacking = self._plan.account, self._choices, Status(finding["status"]).absent_from
+        action = Action.UPDATE if lacking is None else Action.INSERT if lacking is self._to else Action.DELETE
+        columns = self._to_update(finding["differing"]) if action is Action.UPDATE else self._transfer.columns
+        edited_here = finding["changed_on"] in (self._to, ChangedOn.BOTH)
+        key = line_of(finding["key"])
+        if finding["accepted"]:
+            account.left_alone["accepted"] += 1
+        elif not choices.mode.allows(action):
+            account.left_alone[f"for mode {Mode.UPSERT if action is Action.UPDATE else Mode.MIRROR} to {action}"] += 1
+        elif not columns and action is Action.UPDATE:
+            account.left_alone["differing only in columns that are not updated"] += 1
+        elif edited_here and not choices.overwrite_edits:
+            where = "both sides" if finding["changed_on"] == ChangedOn.BOTH else f"the {self._to}"
+            account.skip(action, key, f"last changed on {where}; overwrite_edits would write it")
+        else:
+            unsynced = action is Action.DELETE and finding["changed_on"] != self._to.other
+            loses = "unsynced_deleted" if unsynced else "edits_overwritten" if edited_here else ""
+            digests = Both.of(lambda side: finding[side] and finding[side].encode())
+            return Wanted(action, key, columns, digests, loses)
+        return None
+
+    def _to_update(self, differing: list[str]) -> tuple[str, ...]:
+        """A cell that differs only in its formatting is not among them. What is not compared goes along."""
+        allowed = [
+            one
+            for one in self._transfer.copied
+            if one.receiver.name not in self._plan.destination.not_updatable
+            if not (self._comparison.entry.update_columns and one.is_compared) or one.name in self._updatable
+        ]
+        mended = any(one.name in differing for one in allowed) or self._comparison.computed.keys() & set(differing)
+        return tuple(one.receiver.name for one in allowed if mended and (one.name in differing or not one.is_compared))
+
+    def _fetch_both(self, wanted: list[Wanted]) -> Both[LiveRows]:
+        with self._couple.link() as link:
+            return link.each(lambda side: self._fetch(link.sessions[side], side, wanted))
+
+    def _fetch(self, session: Session, side: Side, wanted: list[Wanted]) -> LiveRows:
+        """Each row's digest, whether it is soft-deleted, its place, and its values."""
+        comparison, destination = self._comparison, self._plan.destination
+        key = [field.forms[side].text for field in comparison.key]
+        clauses = partial(comparison.clauses, side, deleted=None)
+        session.begin("SELECT", [comparison.tables[side]])
+        keys = {self._identify(one.key) for one in wanted}
+        if comparison.local_key:  # only here is it known which spellings are one key
+            everything = session.stream(f"SELECT {', '.join(key)} {clauses([])}", "SELECT")
+            keys = {line for chunk in everything for line in chunk.splitlines() if self._identify(line) in keys}
+        own = [destination.place, *map(destination.column, destination.columns)]
+        selected = [
+            self._queries.digest(side),
+            f"{comparison.is_deleted(side) or 'false'} IS TRUE",
+            *(own if side is self._to else ["''", *(self._transfer.selected() or ["NULL"])]),
+        ]
+        return LiveRows().fetch(session, key, keys, selected, clauses, self._identify)
+
+    def _identify(self, key: bytes) -> bytes:
+        if not self._comparison.local_key:
+            return key
+        parts = zip(values_of(key), self._judges, strict=True)
+        return line_of(judge.identity(part) if judge and part is not None else part for part, judge in parts)
+
+    def _change(self, wanted: Wanted, live: Both[LiveRows]) -> Change | None:
+        account, to = self._plan.account, self._to
+        held = live.map(lambda rows: [line.split(b"\t", 3) for line in rows[self._identify(wanted.key)]])
+        alive = held.map(lambda rows: [row for row in rows if row[1] == b"f"])
+        digests = alive.map(lambda rows: [row[0] for row in rows])
+        changed = [side for side in Side if digests[side] != list(filter(None, [wanted.digests[side]]))]
+        if any(held[side] and not alive[side] for side in Side):
+            account.left_alone["soft-deleted"] += 1
+        elif changed and digests.source == digests.target:
+            account.left_alone["already in agreement"] += 1
+        elif changed:
+            account.skip(wanted.action, wanted.key, f"changed on the {' and the '.join(changed)} since the audit")
+        else:
+            place, before = alive[to][0][2:] if alive[to] else (b"", b"")
+            values = alive[to.other][0][3] if alive[to.other] else b""
+            return Change(wanted.key, wanted.columns, values, place.decode(), before, wanted.loses)
+        return None
+
+    def _exact(self, action: Action, changes: Iterator[Change]) -> Iterator[Change]:
+        """Leaves in each only the values that are to be written."""
+        if action is Action.DELETE:
+            yield from changes
+            return
+        for batch in in_batches(changes, self._plan.batch_size):
+            columns = batch[0].columns
+            inexact = self._transfer.inexact(self._couple.pools[self._to], [one.values for one in batch], columns)
+            positions = [self._transfer.columns.index(name) for name in columns]
+            if not positions:
+                raise AuditError("No stored column is compared, so there is nothing to insert. Set copy_columns.")
+            for n, change in enumerate(batch):
+                if n in inexact:
+                    reason = f"the {self._to} would round, cut or refuse its {inexact[n]}"
+                    self._plan.account.skip(action, change.key, reason)
+                else:
+                    yield change._replace(values=pick(change.values, positions))

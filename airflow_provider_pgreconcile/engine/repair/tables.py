@@ -1,0 +1,126 @@
+"""The repair of one pair of tables: from a run's findings, or as a first copy."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from ..audit import Audit
+from ..couple import Couple
+from ..errors import AuditError
+from ..model import Action, Both, RowOutcome, Side, Status, Unit
+from ..postgres.catalog import Catalog
+from ..postgres.snapshot import read_snapshot, snapshot_query
+from ..postgres.tables import Table
+from ..rows.compare import basis_of
+from ..rows.comparison import Comparison
+from ..rows.queries import Queries
+from . import refusals
+from .changes import Account, Change, TablePlan, in_batches
+from .choices import Choices
+from .destination import Destination
+from .journal import Journal
+from .lines import pick
+from .survey import Survey
+from .transfer import Transfer
+from .writer import Writer
+
+
+def database_of(catalog: Catalog, table: Table, side: Side) -> str:
+    [[row]] = catalog.read(snapshot_query(table, catalog.server))
+    return read_snapshot(row, table, side).database
+
+
+class PairRepair:
+    def __init__(
+        self,
+        audit: Audit,
+        couple: Couple,
+        unit: Unit,
+        units: Sequence[Unit],
+        choices: Choices,
+        account: Account,
+        folder: Path,
+    ) -> None:
+        """`units` are all of the config's, among which a parent's key may be confirmed."""
+        self._audit = audit
+        self._couple = couple
+        self._pair = unit.pair(couple.target)
+        self._choices = choices
+        self._folder = folder
+        pairing, to = couple.pairing(unit), choices.to
+        self._comparison = comparison = Comparison(pairing, couple.variables(unit))
+        self._queries = Queries(comparison, couple.servers, audit.store.digest_key, secret=b"")
+        self._databases = Both.of(lambda side: database_of(couple.catalogs[side], pairing.stored[side], side))
+        refusals.check_key(pairing)
+        refusals.check_slice(couple, unit, choices)
+
+        key = [pair.columns[to].expression or pair.columns[to].name for pair in pairing.key]
+        clauses = partial(comparison.clauses, to, deleted=None)
+        destination = Destination(couple.catalogs[to], pairing.stored[to], key, clauses)
+        self._transfer = Transfer(pairing, to, destination)
+        refusals.check_references(couple, units, pairing, self._transfer, to)
+
+        self.plan = TablePlan(account, destination, folder, pairing.entry.batch_size)
+        self.plan.database = self._databases[to]
+        self.plan.masked = pairing.masked & pairing.tables[to].columns.keys()
+        same_version = couple.servers.source.version == couple.servers.target.version
+        self.plan.arrives_as_sent = same_version and not self._transfer.converted
+        account.masked_key = [n for n, field in enumerate(comparison.key) if field.settings.mask]
+
+    def survey(self, audited: RowOutcome, rows_at_a_time: int) -> None:
+        if audited.basis != basis_of(self._queries, self._databases, self._couple.config.accept, self._pair):
+            raise AuditError("The config or the databases are not those of that run. Run the audit again.")
+        if repeated := sum(
+            one.count for one in audited.tallies if one.status is Status.DUPLICATE_KEY and not one.accepted
+        ):
+            raise AuditError(f"It has {repeated:,} duplicate key(s). Remove the repeats, or choose other key_columns.")
+        survey = Survey(self._couple, self._queries, self._choices, self.plan, self._transfer)
+        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+            files = [Path(scratch, f"{n}.parquet") for n in range(len(audited.findings_files))]
+            if not all(map(self._audit.store.download, audited.findings_files, files)):
+                raise AuditError("That run's findings have been deleted. Run the audit again.")
+            with self._audit.bench.desk((), large=True) as desk:
+                survey.export(desk, files, Path(scratch, "wanted.json"))
+            survey.plan(Path(scratch, "wanted.json"), rows_at_a_time)
+        if self.plan.changes[Action.INSERT]:
+            refusals.check_computed_key(self._comparison.pairing, self._transfer, self._choices.to)
+
+    def copy_if_new(self, journal: Journal) -> None:
+        """Streams the rows into an empty table that no run has seen, which is far quicker than listing them first.
+
+        Whatever it leaves out, the audit after it will find.
+        """
+        comparison, to, destination = self._comparison, self._choices.to, self.plan.destination
+        accepts = any(entry.covers_rows_of(self._pair) for entry in self._couple.config.accept)
+        selective = accepts or comparison.entry.until or comparison.may_lack or comparison.computed
+        plain = comparison.unique_on(to.other) and destination.is_unique and not self._transfer.converted
+        refers_to_itself = any(key.parent == destination.root for key in destination.parents)
+        if selective or not plain or refers_to_itself or self._audit.history.baselines(self._pair):
+            return
+        if self._couple.catalogs[to].ask(f"SELECT FROM {destination.sql} LIMIT 1") != [[]]:
+            return
+        columns, writer = self._transfer.columns, Writer(journal, self.plan, Action.INSERT)
+        key = [
+            columns.index(pair.columns[to].name) for pair in comparison.pairing.key if pair.columns[to].name in columns
+        ]
+        if len(key) < len(comparison.key):
+            return
+        with self._couple.link() as link:
+            sender = link.sessions[to.other]
+            sender.begin("SELECT", [comparison.tables[to.other]])
+            select = f"SELECT {', '.join(self._transfer.selected())} {comparison.clauses(to.other, [])}"
+            try:
+                for chunk in sender.stream(select, "SELECT"):
+                    lines = chunk.splitlines()
+                    # Only the first few are ever shown, and taking out each key would cost a second a million.
+                    changes = [Change(b"", columns, line) for line in lines]
+                    changes[:10] = [change._replace(key=pick(change.values, key)) for change in changes[:10]]
+                    for batch in in_batches(changes, self.plan.batch_size):
+                        writer.write(link.sessions[to], batch)
+                    if writer.has_given_up:
+                        return
+            finally:
+                sender.close_if_busy()

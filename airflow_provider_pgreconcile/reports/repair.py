@@ -1,0 +1,64 @@
+"""A repair or an undo as lines of text."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..engine.model import Action, RepairResult, TableRepair
+from .report import describe_value, visible
+
+_DONE = {Action.INSERT: "inserted", Action.UPDATE: "updated", Action.DELETE: "deleted"}
+
+
+def render_repair(result: RepairResult, with_keys: bool = True, config: Path | None = None) -> str:
+    return "\n".join(map(visible, _lines(result, with_keys, config)))
+
+
+def describe_repair(result: RepairResult) -> str:
+    failed = sum(bool(table.error) for table in result.tables)
+    text = _written(result.applied, {action: result.total(action) for action in Action})
+    text += f" {result.skipped:,} row(s) skipped." if result.skipped else ""
+    text += f" {failed:,} table(s) refused or stopped." if failed else ""
+    return text if result.applied else f"Dry run: nothing was written. {text}"
+
+
+def _lines(result: RepairResult, with_keys: bool, config: Path | None) -> Iterator[str]:
+    yield from (f"[{'CREATED' if result.applied else 'WOULD CREATE'}] {statement}" for statement in result.statements)
+    for table in result.tables:
+        yield f"{table}{f' ({table.mode})' if table.mode else ''}"
+        yield from (f"  {line}" for line in _table_lines(table, result.applied, with_keys))
+        yield ""
+    yield describe_repair(result)
+    if result.journal:
+        yield f"Journal: {result.journal}"
+    if config and result.journal and result.total():
+        yield f"To take it back: pgreconcile undo --config {shlex.quote(str(config))} --repair {result.id} --apply"
+    elif config and not result.applied and (result.total() or result.statements):
+        yield "To write it, add --apply."
+
+
+def _table_lines(table: TableRepair, applied: bool, with_keys: bool) -> Iterator[str]:
+    if table.error:
+        yield f"[{'STOPPED' if table.written else 'REFUSED'}] {table.error}"
+        if not table.written:
+            return
+    for note in sorted(table.examples if with_keys else [], key=lambda note: (note.reason or "", note.action.rank)):
+        key = ", ".join(map(describe_value, note.key))
+        detail = f" — {note.reason}" if note.reason else f": {', '.join(note.columns)}" if note.columns else ""
+        yield f"[{'SKIPPED' if note.reason else note.action.upper()}] {key}{detail}"
+    yield _written(applied, table.written)
+    yield from (f"Skipped {count:,}: {reason}" for reason, count in table.skipped.items())
+    yield from (f"Left alone: {count:,} {reason}" for reason, count in table.left_alone.items())
+    if table.edits_overwritten:
+        yield f"Of these, {table.edits_overwritten:,} overwrite what was last changed on the {table.side} itself."
+    if table.unsynced_deleted:
+        yield f"Of the deletes, {table.unsynced_deleted:,} may be new rows that have not yet synced."
+
+
+def _written(applied: bool, counts: dict[Action, int]) -> str:
+    parts = [f"{_DONE[action] if applied else action} {counts[action]:,}" for action in Action if counts.get(action)]
+    if not parts:
+        return "No row was written." if applied else "No row would be written."
+    return f"{', '.join(parts).capitalize()} row(s)." if applied else f"Would {', '.join(parts)} row(s)."

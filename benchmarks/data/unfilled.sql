@@ -1,0 +1,1 @@
+CREATE TABLE unfilled (LIKE inspections INCLUDING ALL);
