@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from .engine.audit import Audit
 from .engine.errors import AuditError
 from .engine.findings import Finding, Sample
 from .engine.history import History
-from .engine.model import AuditResult, Group, GroupSample, Pair, Run, SchemaOutcome, Verdict
+from .engine.model import AuditResult, Group, GroupSample, Pair, Plan, Run, SchemaOutcome, Unit, Verdict
 from .engine.store import HTML_FILE, RESULT_FILE, SUMMARY_FILE, Store
 from .engine.verdict import conclude
 from .reports.html import load_template, render_html
@@ -38,18 +38,29 @@ def run_recheck(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult
     if latest.verdict is Verdict.ERROR:
         raise AuditError(f"The latest run, {latest.run.id}, could not check everything. Run the audit again.")
     audit.store.start(run)
-    # For a target that was away, that run flagged nothing.
-    present = [target for target in audit.couples if target not in latest.offline]
-    plan = audit.plan(
-        run.model_copy(update={"as_of": latest.run.as_of or latest.run.started_at}), only, present or None
-    )
-    off = {check.pair.check for check in latest.aggregates if check.outcome.groups_off}
-    plan = plan.model_copy(update={"drift": {}, "checks": [unit for unit in plan.checks if unit.check in off]})
+    seen = [
+        target for target in audit.couples if target not in latest.offline or target in audit.history.memory.last_seen
+    ]
+    plan = audit.plan(run, only, seen or None)
+    plan = plan.model_copy(update={"drift": {}, "checks": list(_checks_that_were_off(plan, audit.history))})
     rows = audit.compare_rows(plan.units)
     schemas = [SchemaOutcome(pair=outcome.pair) for outcome in rows]
     result = conclude(audit.config, plan, schemas, rows, audit.check_aggregates(plan.checks))
     flagged = [table for table in result.tables if table.error or any(table.history.values())]
     return result.model_copy(update={"tables": flagged})
+
+
+def _checks_that_were_off(plan: Plan, history: History) -> Iterator[Unit]:
+    """In the last run that had each on each target, and over that run's window."""
+    waiting = {unit.pair(target): unit for unit in plan.checks for target in unit.targets}
+    for result in history.results() if waiting else ():
+        run = plan.run.model_copy(update={"as_of": result.run.as_of or result.run.started_at})
+        for check in () if result.run.is_recheck else result.aggregates:
+            unit, target = waiting.pop(check.pair, None), check.pair.target
+            if unit and (check.outcome.groups_off or check.error):
+                yield unit.model_copy(update={"run": run, "targets": {target: unit.targets[target]}})
+        if not waiting:
+            return
 
 
 def publish(result: AuditResult, store: Store, keep_runs: int | None, last_run_id: str | None = None) -> Report:

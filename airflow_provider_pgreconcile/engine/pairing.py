@@ -62,9 +62,10 @@ class Pairing:
         # A pattern's list does not apply to a table that has none of its columns.
         self._all_in_scope = not entry.columns or (entry.is_pattern and not listed)
         settings = {name: entry.column_settings[typed] for name, typed in self._find_all("column_settings").items()}
-        for name in filter(None, (find_name(typed, tables.source.columns) for typed in entry.masked_elsewhere)):
+        elsewhere = {*entry.masked_elsewhere, *map(fold, entry.masked_elsewhere)}
+        for name in (name for name, other in self.counterparts.items() if {fold(name), fold(other)} & elsewhere):
             settings[name] = settings.get(name, _DEFAULT_SETTINGS).model_copy(update={"mask": True})
-        self.masked = {name for name, own in settings.items() if own.mask}
+        self.masked = elsewhere | {name for name, own in settings.items() if own.mask}
         self.masked |= {self.counterparts[name] for name in self.masked if name in self.counterparts}
         self.pairs = {
             name: ColumnPair(

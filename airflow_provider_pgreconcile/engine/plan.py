@@ -235,10 +235,16 @@ def restrict(plan: Plan, only: Sequence[str]) -> Plan:
         # A pattern's own fault, such as a misspelt column to mask, concerns every table that it covers.
         return bool(matching) or TableReference.parse(shown or "*").is_pattern
 
+    def is_named(check: str | None) -> bool:
+        used.update(typed for typed in wanted if typed == check)
+        return check in wanted
+
     kept = {
         "units": [unit for unit in plan.units if keep(str(unit.source_table))],
-        "checks": [unit for unit in plan.checks if keep(str(unit.source_table))],
-        "unresolved": [outcome for outcome in plan.unresolved if keep(outcome.pair.source_table)],
+        "checks": [unit for unit in plan.checks if is_named(unit.check) or keep(str(unit.source_table))],
+        "unresolved": [
+            outcome for outcome in plan.unresolved if is_named(outcome.pair.check) or keep(outcome.pair.source_table)
+        ],
         "drift": {entry: [item for item in drift if keep(item.table)] for entry, drift in plan.drift.items()},
     }
     # A table may be absent only because the targets that have it are.

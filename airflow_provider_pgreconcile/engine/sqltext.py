@@ -1,7 +1,7 @@
 """SQL as text. Every name and value enters a query through `quote_name` or `quote_text`."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 _TOKEN = re.compile(
     r"""
@@ -24,6 +24,16 @@ def quote_name(*parts: str) -> str:
 def quote_text(text: str) -> str:
     """A literal for DuckDB, and for Postgres under `standard_conforming_strings`, which every session sets."""
     return "'{}'".format(text.replace("'", "''"))
+
+
+def is_among(text: str, values: Iterable[str]) -> str:
+    """A condition for Postgres. In hex, since a value may not exist in the server's encoding.
+
+    IS TRUE keeps it a lookup in a hash table, whatever the planner thinks of the sizes.
+    """
+    listed = ",".join(value.encode().hex() for value in values)
+    rows = f"SELECT decode(unnest(regexp_split_to_array('{listed}', ',')), 'hex')"
+    return f"(convert_to({text}, 'UTF8') IN ({rows})) IS TRUE"
 
 
 def unquote_name(token: str) -> str:

@@ -160,12 +160,12 @@ def test_targets_are_chosen_by_name_and_rechecked(pgreconcile, make_fleet):
 
 def test_aggregates_alone_as_of_a_time_and_rechecked(pgreconcile, dbs):
     dbs.load("CREATE TABLE t (at date)", source="INSERT INTO t VALUES ('2026-03-09')")
-    config = dbs.config_file(
-        aggregates=[{"source_table": "t", "measures": {"n": "count(*)"}, "window": {"column": "at"}}]
-    )
-    assert "1 in aggregates" in pgreconcile("validate", "--config", config, "--connect").out
+    check = {"source_table": "t", "measures": {"n": "count(*)"}, "window": {"column": "at"}}
+    config = dbs.config_file(aggregates=[check, check | {"name": "latest"}])
+    assert "2 in aggregates" in pgreconcile("validate", "--config", config, "--connect").out
     assert "is not a time" in pgreconcile("run", "--config", config, "--as-of", "10/3/2026").err
-    assert pgreconcile("run", "--config", config, "--as-of", "2026-03-10").code == 1
+    assert pgreconcile("run", "--config", config, "--as-of", "2026-03-10", "--table", "t").code == 1
+    assert pgreconcile("run", "--config", config, "--table", "latest").code == 0
     assert pgreconcile("recheck", "--config", config).code == 1
     dbs.target.sql("INSERT INTO t VALUES ('2026-03-09')")
     assert "The aggregates that were off now agree" in pgreconcile("recheck", "--config", config).out

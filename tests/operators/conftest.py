@@ -32,14 +32,14 @@ class DagRun:
 def run_dag(airflow, dbs, tmp_path):
     """Runs a DAG under `airflow dags test`, and reads what became of it from Airflow's own database."""
 
-    def run(dag_id, variables=None, date=None, **audit):
+    def run(dag_id, variables=None, options=(), **audit):
         output = tmp_path / "runs"
         variables = {
             "AUDIT": json.dumps({"output_dir": str(output), "name": tmp_path.name, **audit}),
             "AIRFLOW_CONN_CENTRAL": dbs.source.url,
             "AIRFLOW_CONN_DEVICE": dbs.target.url,
         } | (variables or {})
-        log = airflow.run("dags", "test", dag_id, *filter(None, [date]), **variables).stdout
+        log = airflow.run("dags", "test", dag_id, *options, **variables).stdout
         with closing(sqlite3.connect(airflow.folder / "airflow.db")) as metadata:
             newest = "SELECT run_id, state FROM dag_run WHERE dag_id = ? ORDER BY id DESC"
             run_id, state = metadata.execute(newest, [dag_id]).fetchone() or pytest.fail(log)

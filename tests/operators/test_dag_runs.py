@@ -75,6 +75,9 @@ def test_examples(run_dag, airflow):
         variables = {**connections, "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "dags")}
         dag_ids = ("device_sync", "nightly_audit", "single_task_audit", "payment_totals")
         states = [run_dag(dag_id, variables).state for dag_id in dag_ids]
+        repair = run_dag("approved_repair", variables, ["--mark-success-pattern", "approval"])
+    assert (repair.state, repair.tasks["audit"], repair.tasks["recheck"]) == ("success", "failed", "success")
+    assert "Would insert 3 row(s)" in repair.xcoms
     assert states == ["success", "failed", "success", "failed"]
     [payments] = newest_summary("payment_totals.audit")["aggregates"]
     assert (payments["groups_off"], payments["drill_down"]["counts"]["only_in_source"]) == (1, 3)
@@ -125,6 +128,6 @@ def test_a_fleet_given_as_connections(run_dag, make_fleet):
 def test_windows_follow_the_runs_date(run_dag, dbs, dag_id):
     dbs.load("CREATE TABLE t (at date, v int)", source="INSERT INTO t VALUES ('2026-03-09', 987654)")
     check = {"source_table": "t", "measures": {"v": "sum(v)"}, "window": {"column": "at", "last": 1}}
-    run = run_dag(dag_id, date="2026-03-10T02:00:00+00:00", aggregates=[check])
+    run = run_dag(dag_id, options=["2026-03-10T02:00:00+00:00"], aggregates=[check])
     assert (run.state, run.summary["aggregates"][0]["groups_off"]) == ("failed", 1)
     assert "987654" not in run.xcoms + run.log

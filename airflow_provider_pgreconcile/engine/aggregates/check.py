@@ -43,17 +43,16 @@ class AggregateCheck:
         self._query = AggregateQuery(couple, unit, self._as_of)
         self._prefix = f"{unit.run.id}/aggregates/{safe_name(self._check.name)}.{secrets.token_hex(4)}"
         self._states: Counter[GroupState] = Counter()
-        self._off: list[list[str | None]] = []
+        self._off: dict[str, int] = {}  # with their periods
         self._one_sided = 0
 
     def run(self, shared: SharedSnapshot | None) -> AggregateOutcome:
-        first = self._look(shared)
-        settled = self._settle(first, confirm=bool(self._couple.snapshot_for(self._unit, shared)))
+        look, agreed = self._settle(self._look(shared), confirm=bool(self._couple.snapshot_for(self._unit, shared)))
         periods = self._query.periods
         # Without a window, each run is a period.
-        starts = {number: periods.start(number) if periods else self._as_of for number in first.filled_periods}
+        starts = {number: periods.start(number) if periods else self._as_of for number in look.filled_periods}
         trend = Trend(starts, self._tools.store.digest_key)
-        groups_file = self._record(first, settled, trend)
+        groups_file = self._record(look, agreed, trend)
         method = self._query.method()
         window = self._check.window and self._check.window.model_dump(include={"column", "every", "timezone"})
         scope = digest(str(self._pair), method.measures, method.group_by, method.filters, window)
@@ -63,7 +62,6 @@ class AggregateCheck:
             method=method,
             groups=+self._states,
             one_sided=self._one_sided,
-            settled=len(settled),
             trends=list(trend.warnings(earlier.merge(gaps) if earlier else gaps)),
             gaps={scope: gaps.latest()},
             groups_file=groups_file,
@@ -82,15 +80,13 @@ class AggregateCheck:
         answers = self._couple.read(self._unit, shared, ask)
         return Groups(self._query, answers.map(lambda answer: answer[0]))
 
-    def _settle(self, first: Groups, confirm: bool) -> dict[str, PairedGroup]:
-        """The groups that were off at first, each as it was in the first look in which it was not.
+    def _settle(self, look: Groups, confirm: bool) -> tuple[Groups, dict[str, PairedGroup]]:
+        """The last look, and those of its groups that are off but agreed in an earlier one, as they were then.
 
         A shared snapshot may be minutes old, so what it shows is confirmed by one more look.
         """
-        if not (self._check.settle or confirm):
-            return {}
-        waiting = {name for name in first.unlike if first[name].state is GroupState.OFF}
-        settled: dict[str, PairedGroup] = {}
+        agreed: dict[str, PairedGroup] = {}
+        waiting = look.off() if self._check.settle or confirm else set()
         pace = Pace(self._check.settle)
         while waiting and not (pace.has_begun and pace.is_up):
             self._tools.stopping.wait(pace.seconds_to_wait)
@@ -100,28 +96,30 @@ class AggregateCheck:
             except ConnectionFailedError:  # a target's grace must not make the gaps vanish
                 break
             pace.end_look()
-            settled |= {name: later[name] for name in waiting if later[name].state is not GroupState.OFF}
-            waiting -= settled.keys()
-        return settled
+            off = later.off()
+            # A gap that has left one group may only have moved to another.
+            waiting = off if waiting - off else waiting
+            look, agreed = later, {name: agreed.get(name) or look[name] for name in off - waiting}
+        return look, agreed
 
-    def _record(self, first: Groups, settled: dict[str, PairedGroup], trend: Trend) -> str | None:
+    def _record(self, look: Groups, agreed: dict[str, PairedGroup], trend: Trend) -> str | None:
         """Counts the groups, and stores a sample. Returns the file of those with a gap."""
-        store, empty = self._tools.store, first.empty_periods()
-        self._states.update({GroupState.SAME: first.alike, GroupState.EMPTY: len(empty)})
+        store, empty = self._tools.store, look.empty_periods()
+        self._states.update({GroupState.SAME: look.alike, GroupState.EMPTY: len(empty)})
         with tempfile.TemporaryDirectory(prefix="pgreconcile-") as scratch:
             file = Path(scratch, "groups.jsonl")
             with file.open("w", encoding="utf-8") as lines:
 
                 def unlike() -> Iterator[PairedGroup]:
-                    for name in sorted(first.unlike):
-                        group = settled.get(name) or first[name]
+                    for name in sorted(look.unlike):
+                        group = agreed.get(name) or look[name]
                         self._count(group)
                         if group.state.rank > GroupState.SAME.rank:
                             trend.add(group)
                             lines.write(group.for_display().model_dump_json() + "\n")
                         yield group
 
-                everything = chain(unlike(), empty, islice(first.alike_groups(), SAMPLE_SIZE))
+                everything = chain(unlike(), empty, islice(look.alike_groups(), SAMPLE_SIZE))
                 sample = heapq.nlargest(SAMPLE_SIZE, everything, key=_gravity)
             sample.sort(key=lambda group: (group.period, group.name))
             shown = GroupSample(groups=[group.for_display() for group in sample])
@@ -135,7 +133,7 @@ class AggregateCheck:
         self._states[group.state] += 1
         self._one_sided += group.is_one_sided
         if group.state is GroupState.OFF:
-            self._off.append(group.parts)
+            self._off[group.name] = group.period
 
     def _drill_down(self) -> RowOutcome:
         couple, unit, tools = self._couple, self._unit, self._tools

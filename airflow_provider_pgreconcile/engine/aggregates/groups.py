@@ -87,6 +87,9 @@ class Groups:
     def __getitem__(self, name: str) -> PairedGroup:
         return PairedGroup(self._query, name, self._lines.map(lambda lines: lines.get(name)))
 
+    def off(self) -> set[str]:
+        return {name for name in self.unlike if self[name].state is GroupState.OFF}
+
     def alike_groups(self) -> Iterator[PairedGroup]:
         source, target = self._lines
         return (self[name] for name in source if self._agree(source[name], target.get(name)))

@@ -17,7 +17,7 @@ from ..postgres.forms import Form, Scale
 from ..rows.cells import EXACT, Judge
 from ..rows.comparison import Field, describe_rules
 
-_DOUBLE_STEP, _REAL_STEP, _QUOTIENT_STEP = 2.0**-52, 2.0**-23, 1e-15
+_DOUBLE_STEP, _QUOTIENT_STEP = 2.0**-52, 1e-15
 _ROUGH = decimal.Context(prec=6)
 
 
@@ -39,7 +39,6 @@ class Gauge:
     forms: Both[Form]
     masked: bool
     depends_on_order: bool
-    mixes_precisions: bool  # one side adds reals, and the other does not
     divides: bool
 
     def __post_init__(self) -> None:
@@ -55,13 +54,14 @@ class Gauge:
         one, other = source[self.position], target[self.position]
         if one == other or one is None or other is None or not self._is_inexact:
             return one == other
-        size = max(abs(float(one)), abs(float(other)))
-        noise = size * _QUOTIENT_STEP * self.divides
+        gap, size = abs(float(one) - float(other)), max(abs(float(one)), abs(float(other)))
         if self.depends_on_order:
             size = max(size, abs(float(source[self.position + 1] or 0)), abs(float(target[self.position + 1] or 0)))
             rows = max(int(source[0] or 0), int(target[0] or 0))
-            noise += size * (rows * _DOUBLE_STEP + self.mixes_precisions * _REAL_STEP)
-        return abs(float(one) - float(other)) <= noise < math.inf
+            return gap <= size * (rows * _DOUBLE_STEP + _QUOTIENT_STEP) < math.inf
+        # One may be the other, rounded.
+        decimals = min(len(text.partition(".")[2]) for text in (one, other))
+        return bool(decimals) and abs(Decimal(one) - Decimal(other)) < min(10.0**-decimals, size * _QUOTIENT_STEP)
 
     def read(self, source: Sequence[str | None], target: Sequence[str | None]) -> Reading:
         """NULL, NaN and the infinities agree only with themselves."""

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 
@@ -17,7 +16,7 @@ from ..postgres.forms import Form, column_form
 from ..postgres.pool import on_both_sides
 from ..postgres.tables import Column
 from ..rows.rowset import RowSet
-from ..sqltext import fill_vars, quote_name, quote_text
+from ..sqltext import fill_vars, is_among, quote_name
 from . import rounding
 from .measures import Gauge
 from .periods import Periods
@@ -51,8 +50,7 @@ class AggregateQuery:
         keys = [
             replace(self._form(side, key), value=name).text for key, name in zip(self.keys, groups[1:], strict=True)
         ]
-        line = f"to_json(ARRAY[{', '.join([f'{groups[0]}::text', *keys])}])::text || chr(9) || "
-        line += f"to_json(ARRAY[{', '.join(['n::text', *self._shown[side]])}])::text"
+        line = f"{_as_json([f'{groups[0]}::text', *keys])} || chr(9) || {_as_json(['n::text', *self._shown[side]])}"
         period, grouping = (groups[0], groups) if self.periods else (f"0 AS {groups[0]}", groups[1:])
         grouped = f"""
             SELECT {", ".join([period, *groups[1:], "count(*) AS n", *self._selected[side]])}
@@ -60,17 +58,15 @@ class AggregateQuery:
             HAVING count(*) > 0 LIMIT {MOST_GROUPS + 1}"""
         return f"SELECT count(*), string_agg({line}, chr(10)) FROM ({grouped}) groups"
 
-    def rows_of(self, side: Side, groups: Collection[list[str | None]]) -> str:
-        """A condition for the rows of these groups or, if they are very many, of their periods."""
-        conditions = ["true"]
-        numbers = sorted({int(str(group[0])) for group in groups})
+    def rows_of(self, side: Side, groups: Mapping[str, int]) -> str:
+        """A condition for the rows of these groups, each with its period. If they are very many, for their periods'."""
+        conditions, numbers = ["true"], sorted(set(groups.values()))
         if self.periods:
             conditions.append(self._within(side, numbers[0], numbers[-1]))
             conditions.append(f"{self._period(side)} IN ({', '.join(map(str, numbers))})")
         if self.keys and len(groups) <= _MOST_GROUPS_TO_LIST:
-            own = ", ".join([f"{self._period(side)}::text", *(self._form(side, key).text for key in self.keys)])
-            listed = quote_text(json.dumps(list(groups), ensure_ascii=False))
-            conditions.append(f"jsonb_build_array({own}) IN (SELECT jsonb_array_elements({listed}))")
+            own = _as_json([f"{self._period(side)}::text", *(self._form(side, key).text for key in self.keys)])
+            conditions.append(is_among(own, groups))
         return " AND ".join(conditions)
 
     def method(self) -> AggregateMethod:
@@ -116,7 +112,7 @@ class AggregateQuery:
 
         def types(side: Side) -> dict[str, Column]:
             own = [both[side] for both in written.values()]
-            probes = own + [argument for sql in own for argument in rounding.summed_arguments(sql)]
+            probes = own + [argument for sql in own for argument in rounding.Measure(sql).arguments]
             found = couple.catalogs[side].types_of([f"({sql})" for sql in probes], self._relation(side))
             return {sql: Column(sql, *kind, False, False) for sql, kind in zip(probes, found, strict=True)}
 
@@ -125,20 +121,20 @@ class AggregateQuery:
 
     def _gauge(self, name: str, sql: Both[str], typed: Both[dict[str, Column]]) -> Gauge:
         """Adds the measure to the statement, and after it the size that its floats have without their signs."""
-        added = Both.of(lambda side: [typed[side][one].type.name for one in rounding.summed_arguments(sql[side])])
+        measures = sql.map(rounding.Measure)
+        added = Both.of(lambda side: [typed[side][one] for one in measures[side].arguments])
         results = Both.of(lambda side: typed[side][sql[side]])
-        adds_floats = any(kind in _FLOATS for kinds in added for kind in kinds)
+        adds_floats = any(one.type.name in _FLOATS for own in added for one in own)
         value, size = (f'"{part} {len(self._shown.source)}"' for part in ("value", "size"))
         forms = Both.of(lambda side: column_form(value, results[side], results[side.other]))
         is_numeric = all(result.type.name in _NUMBERS for result in results)
         if adds_floats and is_numeric:  # a sum of reals is now a double
             forms = forms.map(lambda form: Form(value, scale=form.scale))
         for side in Side:
-            # `sum` would add reals in single precision, and be off in the fourth digit.
-            widened, unsigned = (
-                rounding.with_arguments(sql[side], [template if kind in _FLOATS else "{}" for kind in added[side]])
-                for template in ("({})::float8", "abs(({})::float8)")
-            )
+            doubles = _as_doubles(added[side], added[side.other])
+            widened = measures[side].with_arguments([doubles.get(n, one.name) for n, one in enumerate(added[side])])
+            signless = [f"abs({doubles[n]})" if n in doubles else one.name for n, one in enumerate(added[side])]
+            unsigned = measures[side].with_arguments(signless, subtracts=not doubles)
             self._selected[side].extend([f"({widened}) AS {value}", f"({unsigned}) AS {size}"])
             self._shown[side].extend(
                 [
@@ -154,9 +150,8 @@ class AggregateQuery:
             forms=forms,
             masked=any(self._pairing.masked & self._pairing.names_read_by(text) for text in sql),
             depends_on_order=adds_floats
-            or any(results[side].type.name in _FLOATS and rounding.is_statistic(sql[side]) for side in Side),
-            mixes_precisions=("float4" in added.source) != ("float4" in added.target),
-            divides=any(map(rounding.divides, sql)),
+            or any(results[side].type.name in _FLOATS and measures[side].adds for side in Side),
+            divides=any(measure.divides for measure in measures),
         )
 
     def _expressions(self, measure: Measure) -> Both[str]:
@@ -200,3 +195,20 @@ class AggregateQuery:
         assert self.periods is not None
         assert self._time is not None
         return self.periods.within(self._value(side, self._time), self._time_kind(side), first, last)
+
+
+def _as_json(texts: list[str]) -> str:
+    return f"to_json(ARRAY[{', '.join(texts)}])::text"
+
+
+def _as_doubles(mine: list[Column], theirs: list[Column]) -> dict[int, str]:
+    """Of what is added up, the floats. `sum` would add reals in single precision, and be off in the fourth digit."""
+    doubles = {}
+    for n, one in enumerate(mine):
+        other = theirs[n] if len(theirs) == len(mine) else one
+        if {one.type.name, other.type.name} == set(_FLOATS):
+            doubles[n] = column_form(f"({one.name})", one, other).value
+        elif one.type.name in _FLOATS:
+            as_printed = one.type.name == "float4" and other.type.name != "float4"
+            doubles[n] = f"({one.name}){'::text' * as_printed}::float8"
+    return doubles

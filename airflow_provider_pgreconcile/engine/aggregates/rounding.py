@@ -3,45 +3,47 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from ..sqltext import pieces
 
-_STATISTIC = re.compile(r"(stddev|var_|variance|corr$|covar_|regr_).*")
+_ADDS = re.compile(r"sum|avg|stddev.*|var_.*|variance|corr|covar_.*|regr_.*")
 
 
-def summed_arguments(sql: str) -> list[str]:
-    """What each call of `sum` or `avg` adds up."""
-    parts = list(pieces(sql))
-    return ["".join(parts[start:end]) for start, end in _arguments(parts)]
+class Measure:
+    def __init__(self, sql: str) -> None:
+        self._parts = list(pieces(sql))
+        self._spans: list[tuple[int, int]] = []
+        self._minuses: list[int] = []  # between aggregates
+        words = [(position, part.lower()) for position, part in enumerate(self._parts) if not part.isspace()]
+        texts = ["", *(word for _, word in words), ""]
+        self.adds = any(map(_ADDS.fullmatch, texts))
+        # A numeric's quotient has more or fewer digits, depending on the scale of the column.
+        self.divides = "/" in texts or any(_ADDS.fullmatch(word) and word != "sum" for word in texts)
 
+        depth, inside, start = 0, 0, None  # `inside` is the depth of the call, filter or subquery that is being passed
+        for (position, word), before, after in zip(words, texts, texts[2:], strict=False):
+            if start is not None and depth == inside and word in (")", "order"):
+                self._spans.append((start, position))
+                start = None
+            inside = 0 if depth == inside and word == ")" else inside
+            depth += (word == "(") - (word == ")")
+            if inside:
+                continue
+            if word == "-":
+                self._minuses.append(position)
+            elif word == "(" and (before in ("sum", "avg", "filter") or after in ("select", "with")):
+                inside = depth
+                is_plain = before in ("sum", "avg") and after not in ("distinct", "all", "select")
+                start = position + 1 if is_plain else None
 
-def with_arguments(sql: str, templates: Sequence[str]) -> str:
-    """Puts each of those arguments in place of its template's braces."""
-    parts = list(pieces(sql))
-    for (start, end), template in reversed(list(zip(_arguments(parts), templates, strict=True))):
-        parts[start:end] = [template.replace("{}", "".join(parts[start:end]))]
-    return "".join(parts)
+    @property
+    def arguments(self) -> list[str]:
+        """What each call of `sum` or `avg` adds up."""
+        return ["".join(self._parts[start:end]) for start, end in self._spans]
 
-
-def is_statistic(sql: str) -> bool:
-    return any(_STATISTIC.fullmatch(piece.lower()) for piece in pieces(sql))
-
-
-def divides(sql: str) -> bool:
-    """A numeric's quotient has more or fewer digits, depending on the scale of the column."""
-    return is_statistic(sql) or any(piece.lower() in ("/", "avg") for piece in pieces(sql))
-
-
-def _arguments(parts: list[str]) -> Iterator[tuple[int, int]]:
-    words = [(position, part.lower()) for position, part in enumerate(parts) if not part.isspace()]
-    depth, start, opened_at = 0, 0, None
-    for (_, before), (position, word), (_, after) in zip([(0, ""), *words], words, [*words[1:], (0, "")], strict=False):
-        if word == "select":
-            return  # a subquery's columns are another table's
-        if opened_at == depth and word in (")", "order"):
-            yield start, position
-            opened_at = None
-        depth += (word == "(") - (word == ")")
-        if word == "(" and before in ("sum", "avg") and after not in ("distinct", "all") and opened_at is None:
-            start, opened_at = position + 1, depth
+    def with_arguments(self, arguments: Sequence[str], subtracts: bool = True) -> str:
+        parts = [part if subtracts or n not in self._minuses else "+" for n, part in enumerate(self._parts)]
+        for (start, end), argument in reversed(list(zip(self._spans, arguments, strict=True))):
+            parts[start:end] = [argument]
+        return "".join(parts)

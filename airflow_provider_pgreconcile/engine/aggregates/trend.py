@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from decimal import Decimal
-from itertools import takewhile
+from itertools import groupby
 
 from ..model import Gaps, digest
 from .groups import PairedGroup
 
-_RUN_OF_STEADY_GAPS = 3
-_RUN_OF_NOISY_GAPS = 8  # where gaps have gone both ways, a short run is only chance
+_SHORTEST_RUN = 3
+_TIMES_THE_OPPOSITE_GAPS = 4  # by which a run must outweigh them, or else it is only noise
 _MOST_GROUPS_FOLLOWED = 100  # in each period
 
 
@@ -23,53 +24,56 @@ class Trend:
         """`periods` are the starts of those that hold rows, by number."""
         self._periods = periods
         self._secret = secret  # a group's key is stored only as a digest
-        self._totals: dict[int, dict[str, Decimal]] = {number: defaultdict(Decimal) for number in periods}
-        self._by_group: dict[int, dict[str, int]] = {number: {} for number in periods}
+        self._gaps: dict[int, dict[str, Decimal]] = {number: defaultdict(Decimal) for number in periods}
 
     def add(self, group: PairedGroup) -> None:
         for gauge, reading in zip(group.query.gauges, group.readings, strict=True):
             if reading.gap:
-                self._totals[group.period][gauge.name] += reading.gap
-                followed = self._by_group[group.period]
-                if group.parts[1:] and len(followed) < _MOST_GROUPS_FOLLOWED:
-                    followed[f"{digest(self._secret, group.parts[1:])}/{gauge.name}"] = 1 if reading.gap > 0 else -1
+                gaps = self._gaps[group.period]
+                gaps[f"/{gauge.name}"] += reading.gap
+                if group.parts[1:] and len(gaps) <= _MOST_GROUPS_FOLLOWED:
+                    gaps[f"{digest(self._secret, group.parts[1:])}/{gauge.name}"] = reading.gap
 
     def gaps(self, now: datetime) -> Gaps:
-        return Gaps(
-            updated=now,
-            signs={
-                start: {f"/{name}": 1 if gap > 0 else -1 for name, gap in self._totals[number].items() if gap}
-                | self._by_group[number]
-                for number, start in self._periods.items()
-            },
-        )
+        rough = {
+            start: {series: _rough(gap) for series, gap in self._gaps[number].items() if gap}
+            for number, start in self._periods.items()
+        }
+        return Gaps(updated=now, sizes=rough)
 
     def warnings(self, known: Gaps) -> Iterator[str]:
         """`known` holds these periods, and those of other runs. A backfill does not look at later ones."""
-        if not self._periods:
-            return
-        last = max(self._periods.values())
-        history = [known.signs[start] for start in sorted(known.signs, reverse=True) if start <= last]
-        directions: dict[str, set[int]] = defaultdict(set)
-        for series, sign in (item for signs in history for item in signs.items()):
-            directions[series.partition("/")[2]].add(sign)
-        in_groups: Counter[tuple[str, int]] = Counter()
-        overall = {}
-        for series, sign in history[0].items():
+        checked = set(self._periods.values())
+        starts = sorted(start for start in known.sizes if checked and start <= max(checked))
+        current = sorted({series for start in checked for series in known.sizes[start]})
+        groups = len({series.partition("/")[0] for series in current} - {""})
+        overall: dict[tuple[str, str], int] = {}
+        in_groups: Counter[tuple[str, str]] = Counter()
+        for series in current:
             group, _, measure = series.partition("/")
-            run = len(list(takewhile(sign.__eq__, (signs.get(series, 0) for signs in history))))
-            # Among many noisy groups, some would have a long run by chance.
-            noisy = _RUN_OF_NOISY_GAPS + (len(history[0]).bit_length() - 2 if group else 0)
-            if run >= (noisy if len(directions[measure]) > 1 else _RUN_OF_STEADY_GAPS):
-                if group:
-                    in_groups[measure, sign] += 1
-                else:
-                    overall[measure, sign] = run
-        for (measure, sign), run in overall.items():
-            yield f"{measure} has been {_WORDS[sign]} on the target for {run} periods in a row"
-        for measure, sign in sorted(in_groups.keys() - overall.keys()):
-            groups = f"{in_groups[measure, sign]} group(s)"
-            yield f"{measure} is {_WORDS[sign]} on the target period after period in {groups}"
+            gaps = {start: known.sizes[start].get(series, 0) for start in starts}
+            for direction, run in _runs(gaps, checked):
+                if not group and run >= _SHORTEST_RUN:
+                    overall[measure, direction] = run
+                # Among many groups, some would have a short run by chance.
+                elif group and run >= _SHORTEST_RUN + (groups - 1).bit_length():
+                    in_groups[measure, direction] += 1
+        for (measure, direction), run in overall.items():
+            yield f"{measure} has been {direction} on the target for {run} periods in a row"
+        for subject in sorted(in_groups.keys() - overall.keys()):
+            yield f"{' is '.join(subject)} on the target period after period in {in_groups[subject]} group(s)"
 
 
-_WORDS = {1: "higher", -1: "lower"}
+def _runs(gaps: dict[datetime, float], checked: set[datetime]) -> Iterator[tuple[str, int]]:
+    """The directions and lengths of those that reach into the periods just checked."""
+    for sign, starts in groupby(gaps, key=lambda start: (gaps[start] > 0) - (gaps[start] < 0)):
+        run = list(starts)
+        opposite = sum(abs(gap) for gap in gaps.values() if gap * sign < 0)
+        weight = sum(abs(gaps[start]) for start in run)
+        if checked.intersection(run) and weight > _TIMES_THE_OPPOSITE_GAPS * opposite:
+            yield "higher" if sign > 0 else "lower", len(run)
+
+
+def _rough(gap: Decimal) -> float:
+    """The nearest power of two, since it travels through XCom."""
+    return math.copysign(2.0 ** round(math.log2(min(max(abs(float(gap)), 1e-300), 1e300))), gap)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from datetime import timedelta
+from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ..model import Side
 from .section import Section
@@ -13,12 +14,21 @@ from .tables import PairedTables
 from .values import Condition, Duration, Flag, Names, Text, Tolerance, Word, Zone
 
 
+def _share(share: Decimal) -> Decimal:
+    if share >= 1:
+        raise ValueError("would pass any gap. It is a share: write 0.01 for 1%.")
+    return share
+
+
+Share = Annotated[Tolerance, AfterValidator(_share)]
+
+
 class Measure(Section):
     sql: Condition | None = Field(None, description="A SQL aggregate, such as sum(amount).")
     source_sql: Condition | None = Field(None, description="In its place, for the source.")
     target_sql: Condition | None = Field(None, description="In its place, for the target.")
     tolerance: Tolerance | None = Field(None, description="Either tolerance replaces both of the check's.")
-    relative_tolerance: Tolerance | None = Field(None, description="As a share of the larger value.")
+    relative_tolerance: Share | None = Field(None, description="As a share of the larger value.")
 
     @model_validator(mode="after")
     def _check_sql(self) -> Measure:
@@ -50,15 +60,8 @@ class AggregateEntry(PairedTables):
     window: Window | None = None
     group_by: Names = Field([], description="Columns, stored or computed.")
     tolerance: Tolerance | None = Field(None, description="The largest gap that agrees, for each numeric measure.")
-    relative_tolerance: Tolerance | None = Field(None, description="Likewise, as a share of the larger value.")
+    relative_tolerance: Share | None = Field(None, description="Likewise, as a share of the larger value.")
     drill_down: Flag = Field(False, description="Compare the rows of the groups that are off.")
-
-    @field_validator("relative_tolerance")
-    @classmethod
-    def _check_share(cls, share: Any) -> Any:
-        if share is not None and share >= 1:
-            raise ValueError("would pass any gap. It is a share: write 0.01 for 1%.")
-        return share
 
     @model_validator(mode="after")
     def _check_tables(self) -> AggregateEntry:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
 from ..errors import ConfigError
-from ..model import Failure, Side, Unit
+from ..model import Failure, Unit
 from .accept import Accept
 from .aggregates import AggregateEntry
 from .databases import Databases, Target
@@ -88,15 +88,15 @@ class Config(RowPolicy, RepairPolicy):
         raise ConfigError(_CHANGED)
 
     def _rows_of_check(self, unit: Unit) -> TableEntry:
-        """A column that any entry masks in this table is masked here too."""
+        """A measure can read any table, so a name that any entry masks is masked here too."""
         check = self.check_for(unit)
         shared = {key: getattr(check, key) for key in PairedTables.model_fields}
         masked = [
-            name
+            spelling
             for entry in (*self.tables, *self.aggregates)
-            if entry.reference(Side.SOURCE).matches(unit.source_table)
             for name, settings in entry.column_settings.items()
             if settings.mask
+            for spelling in (name, entry.column_mapping.get(name, name))
         ]
         unwaited = {"settle": timedelta(0), "missing_grace": timedelta(0)}
         entry = TableEntry.model_construct(None, **shared | unwaited)

@@ -49,7 +49,6 @@ class AggregateOutcome(Outcome):
     method: AggregateMethod | None = None
     groups: dict[GroupState, int] = {}
     one_sided: int = 0  # of those that are off
-    settled: int = 0
     trends: list[str] = []
     gaps: dict[str, Gaps] = {}  # for the history
     groups_file: str | None = None

@@ -18,17 +18,17 @@ class Pin(Record):
 
 
 class Gaps(Record):
-    """Which way an aggregate check's measures were off, by the start of each period: 1 if the target's was higher."""
+    """Roughly how far an aggregate check's measures were off, by the start of each period."""
 
     updated: datetime
-    signs: dict[datetime, dict[str, int]]
+    sizes: dict[datetime, dict[str, float]]
 
     def merge(self, other: Gaps) -> Gaps:
         older, newer = sorted((self, other), key=lambda gaps: gaps.updated)
-        return Gaps(updated=newer.updated, signs=older.signs | newer.signs)
+        return Gaps(updated=newer.updated, sizes=older.sizes | newer.sizes)
 
     def latest(self) -> Gaps:
-        return Gaps(updated=self.updated, signs=dict(sorted(self.signs.items())[-_PERIODS_KEPT:]))
+        return Gaps(updated=self.updated, sizes=dict(sorted(self.sizes.items())[-_PERIODS_KEPT:]))
 
 
 class Memory(Record):

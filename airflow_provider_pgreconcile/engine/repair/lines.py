@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from ..postgres.session import Session
 from ..rows.copytext import NULL, escape, escape_in_postgres, unescape
+from ..sqltext import is_among
 
 _NULL = NULL.encode()
 
@@ -60,13 +61,9 @@ class LiveRows:
     ) -> LiveRows:
         """`key` is SQL for the parts of a key, as text, and `wanted` holds their lines."""
         # Joined without escapes, which is cheaper, and lets through at worst a few rows too many.
-        plain = ("\t".join(value or "" for value in values_of(line)).encode().hex() for line in wanted)
+        plain = ("\t".join(value or "" for value in values_of(line)) for line in wanted)
         texts = ", ".join(f'({sql}) COLLATE "C"' for sql in key)
-        own = f"convert_to(array_to_string(ARRAY[{texts}], chr(9), ''), 'UTF8')"
-        # IS TRUE keeps this a lookup in a hash table, whatever the planner thinks of the table's size.
-        is_wanted = (
-            f"({own} IN (SELECT decode(unnest(regexp_split_to_array('{','.join(plain)}', ',')), 'hex'))) IS TRUE"
-        )
+        is_wanted = is_among(f"array_to_string(ARRAY[{texts}], chr(9), '')", plain)
         for chunk in session.stream(f"SELECT {', '.join([*key, *selected])} {clauses([is_wanted])}", "SELECT"):
             for line in chunk.splitlines():
                 *parts, rest = line.split(b"\t", len(key))

@@ -126,6 +126,7 @@ def test_the_window_uses_an_index(dbs):
         ("-1000", "1000", {"relative_tolerance": 0.9}, "off"),
         ("'NaN'", "1", {"tolerance": 5}, "off"),
         ("1e40", "1e40 + 0.000001", {}, "off"),
+        ("9e15", "9e15 + 1", {"measures": {"total": "sum(amount) / 1"}}, "off"),
         ("100", "101", {"tolerance": 5, "measures": {"total": {"sql": "sum(amount)", "tolerance": 0}}}, "off"),
     ],
 )
@@ -136,15 +137,16 @@ def test_totals_neither_crash_nor_pass_by_accident(dbs, source, target, options,
 
 @pytest.mark.parametrize("kinds", [("float8", "float8"), ("float4", "float4"), ("float4", "float8")])
 def test_floats_may_be_added_in_another_order(dbs, kinds):
-    values = """SELECT (sign * (n * 7919 % 10007) / 7.0)::{} AS x
+    values = """SELECT (sign * (n * 7919 % 10007) / 7.0)::float4::text::{} AS x
         FROM generate_series(1, 20000) n, unnest(ARRAY[1, -1]) sign"""
     dbs.load(
         "",
         *(f"CREATE TABLE t AS {values.format(k)} ORDER BY x {way}" for k, way in zip(kinds, ("", "DESC"), strict=True)),
     )
     measures = {"total": "coalesce(SUM (x), 0)", "mean": "avg(x) FILTER (WHERE x > 0)", "scaled": "sum(x) / count(*)"}
+    measures["net"] = "sum(x) FILTER (WHERE x - 1 > -1) - (SELECT 1) * sum(-x) FILTER (WHERE x < 0)"
     assert check(dbs, measures=measures).verdict == "pass"
-    dbs.target.sql("UPDATE t SET x = x + 1 WHERE x > 1400")
+    dbs.target.sql("UPDATE t SET x = x + 0.01 WHERE x > 1429")
     assert {one.state for one in groups(check(dbs, measures=measures))[0].measures} == {"off"}
 
 
@@ -234,6 +236,7 @@ def test_too_many_groups_are_refused(dbs, monkeypatch):
         ({"window": {"column": "district"}}, "needs a date or a timestamp"),
         ({"window": {"column": "paid_at", "timezone": "Kathmandu"}}, "Did you mean 'Asia/Kathmandu'"),
         ({"relative_tolerance": 1}, "write 0.01 for 1%"),
+        ({"measures": {"n": {"sql": "count(*)", "relative_tolerance": 5}}}, "write 0.01 for 1%"),
         ({"source_table": "public.*"}, "Name one table"),
         ({"missing_grace": "1d"}, "is not a known key"),
     ],
@@ -244,3 +247,23 @@ def test_faults_name_their_cause(dbs, options, cause):
     except ConfigError as error:
         message = str(error)
     assert cause in message
+
+
+@pytest.mark.parametrize("other_day", ["1000.02", "1000"])
+def test_one_odd_day_does_not_hide_a_trend(dbs, other_day):
+    dbs.load(WEEK, target=f"UPDATE t SET amount = CASE WHEN id IN (3, 9) THEN {other_day} ELSE 999.1 END")
+    assert "lower on the target for 5 periods" in check(dbs, window=DAYS, relative_tolerance=0.001).report.headline()
+
+
+def test_a_gap_that_moves_to_another_group_does_not_settle(dbs, monkeypatch):
+    dbs.load(PAYMENTS, target="DELETE FROM t WHERE id = 1")
+    begin_look, move = Pace.begin_look, "UPDATE t SET district = 'D9' WHERE id = 1"
+    monkeypatch.setattr(Pace, "begin_look", lambda pace: (dbs.source.sql(move), begin_look(pace)))
+    assert states(check(dbs, group_by="district", settle="0.3s")) == {"D0": "same", "D1": "same", "D9": "off"}
+
+
+def test_a_drill_down_into_a_group_that_the_other_encoding_lacks(make_databases):
+    dbs = make_databases(options=("", "ENCODING LATIN1 TEMPLATE template0"))
+    dbs.load(PAYMENTS, "INSERT INTO t VALUES (0, 'गोरखा')")
+    [found] = check(dbs, group_by="district", drill_down=True).summary["aggregates"]
+    assert (found["verdict"], found["drill_down"]["counts"]["source_rows"]) == ("fail", 1)
