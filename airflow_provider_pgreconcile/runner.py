@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from .engine.audit import Audit
@@ -11,9 +11,10 @@ from .engine.errors import AuditError
 from .engine.findings import Finding, Sample
 from .engine.history import History
 from .engine.model import AuditResult, Group, GroupSample, Pair, Plan, Run, SchemaOutcome, Unit, Verdict
-from .engine.store import HTML_FILE, RESULT_FILE, SUMMARY_FILE, Store
+from .engine.store import HTML_FILE, MARKDOWN_FILE, RESULT_FILE, SUMMARY_FILE, Store
 from .engine.verdict import conclude
-from .reports.html import load_template, render_html
+from .reports.markdown import render_markdown
+from .reports.page import load_template, render_html
 from .reports.report import Report
 from .reports.summary import render_summary
 
@@ -63,7 +64,13 @@ def _checks_that_were_off(plan: Plan, history: History) -> Iterator[Unit]:
             return
 
 
-def publish(result: AuditResult, store: Store, keep_runs: int | None, last_run_id: str | None = None) -> Report:
+def publish(
+    result: AuditResult,
+    store: Store,
+    keep_runs: int | None,
+    last_run_id: str | None = None,
+    commands: Mapping[str, str] | None = None,
+) -> Report:
     """Stores the run. Files that cannot be read or written, the last run's among them, make the verdict `error`."""
     run, history = result.run, None
     samples: dict[Pair, list[Finding]] = {}
@@ -82,15 +89,15 @@ def publish(result: AuditResult, store: Store, keep_runs: int | None, last_run_i
     except AuditError as error:
         result = result.with_error(error)
 
-    report = Report(
-        result, samples, groups, *(store.location(f"{run.id}/{name}") for name in (HTML_FILE, SUMMARY_FILE))
-    )
     try:
         # The history first: if it cannot be stored, no file must say that all is well.
         if history:
             history.add(result)
+        locations = store.location(f"{run.id}/{HTML_FILE}"), store.location(f"{run.id}/{SUMMARY_FILE}")
+        report = Report(result, samples, groups, *locations, history.trend if history else (), commands or {})
         store.write(f"{run.id}/{RESULT_FILE}", result.model_dump_json(exclude=_IN_THE_HISTORY))
         store.write(f"{run.id}/{HTML_FILE}", render_html(report))
+        store.write(f"{run.id}/{MARKDOWN_FILE}", render_markdown(report))
         store.write(f"{run.id}/{SUMMARY_FILE}", render_summary(report))
     except AuditError as error:
         return Report(result.with_error(error), samples, groups)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from airflow_provider_pgreconcile.cli import main
-from dev.binaries import NEWEST, OLDEST, NoPostgresError
+from dev.binaries import NEWEST, OLDEST, NoProgramError
 from dev.cluster import Cluster
 from tests.harness import Database, Databases, Fleet
 
@@ -21,7 +21,7 @@ def cluster_for():
             if key not in started:
                 try:
                     started[key] = stack.enter_context(Cluster(version, autovacuum="off"))
-                except NoPostgresError as error:
+                except NoProgramError as error:
                     (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
             return started[key]
 

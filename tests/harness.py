@@ -56,7 +56,10 @@ class Database:
 
     def contents(self, *tables):
         """Each table's rows, as Postgres prints them."""
-        return {table: sorted(row for (row,) in self.sql(f"SELECT r::text FROM {table} r")) for table in tables or "t"}
+        return {
+            table: sorted(row for (row,) in self.sql(f"SELECT whole::text FROM {table} whole"))
+            for table in tables or "t"
+        }
 
     def drop(self):
         self.cluster.execute(f"DROP DATABASE {self.name} WITH (FORCE)")

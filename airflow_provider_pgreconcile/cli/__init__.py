@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def print_error(message: str) -> None:
-    from ..reports.report import visible
+    from ..reports.wording import visible
 
     for line in message.splitlines():
         print(f"Error: {visible(line)}", file=sys.stderr)
@@ -53,10 +53,16 @@ def write_copy(path: Path | None, write: Callable[[Path], object]) -> None:
             write(path)
     except OSError as error:
         print_error(f"Cannot write {path}: {error.strerror}. Choose a folder that exists and is writable.")
+    except AuditError as error:
+        print_error(f"Cannot write {path}. {error}")
 
 
 def print_output(text: str) -> None:
     """Neither a terminal's narrow encoding nor a closed pipe may cost the exit code."""
+    if sys.stdout.isatty():
+        from ..reports.terminal import coloured
+
+        text = coloured(text)
     try:
         print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), flush=True)
     except BrokenPipeError:
@@ -123,6 +129,9 @@ def _add_run_options(command: argparse.ArgumentParser) -> None:
     )
     command.add_argument("--html-output", type=Path, metavar="PATH", help="also write the HTML report here")
     command.add_argument("--json-output", type=Path, metavar="PATH", help="also write the summary here")
+    command.add_argument("--csv-output", type=Path, metavar="PATH", help="write every finding here, for a spreadsheet")
+    command.add_argument("--parquet-output", type=Path, metavar="PATH", help="likewise, for a program")
+    command.add_argument("--markdown-output", type=Path, metavar="PATH", help="write a summary for chat or email here")
     command.add_argument("--quiet", action="store_true", help="print nothing but errors")
 
 

@@ -4,7 +4,7 @@ from ..engine.config import load_config
 from ..engine.history import History
 from ..engine.store import Store
 from ..reports.history import render_history
-from ..reports.report import visible
+from ..reports.wording import visible
 from . import print_output
 
 

@@ -14,6 +14,7 @@ from ..engine.store import Store
 from ..repairer import sync
 from ..reports.repair import render_repair
 from ..reports.terminal import render_terminal
+from ..reports.wording import visible
 from . import EXIT_CODES, print_error, print_output, write_copy
 
 
@@ -42,8 +43,8 @@ def execute(options: Namespace) -> int:
                 result = repair.finish(audit)
         print_error("\n".join(result.errors))
         print_output(render_repair(result, config=options.config))
-        if options.sql_output:
-            repair.write_script(options.sql_output)
+        for table in repair.write_script(options.sql_output) if options.sql_output else ():
+            print_output(visible(f"The script leaves out {table}, which has masked columns."))
 
     summary = result.model_dump(mode="json") | {"verdict": result.verdict}
     write_copy(options.json_output, lambda path: path.write_text(json.dumps(summary, indent=2), encoding="utf-8"))

@@ -1,10 +1,12 @@
 """`run` and `recheck`."""
 
 import hashlib
+import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 from ..connections import direct_connectors, without_password
 from ..engine.audit import Audit
@@ -13,17 +15,21 @@ from ..engine.errors import AuditError, ConfigError
 from ..engine.model import AuditResult, Side, Verdict
 from ..engine.progress import Estimate, Progress
 from ..engine.store import Store, new_run
-from ..reports.html import render_html
-from ..reports.report import Report, visible
+from ..reports.exports import write_csv, write_parquet
+from ..reports.markdown import render_markdown
+from ..reports.page import render_html
+from ..reports.report import Report
 from ..reports.summary import render_summary
 from ..reports.terminal import render_terminal
+from ..reports.wording import visible
 from ..runner import publish, run_audit, run_recheck
 from . import EXIT_CODES, print_error, print_output, write_copy
 
 
 def execute(options: Namespace) -> int:
+    store = None
     try:
-        report = _audit(options)
+        report, store = _audit(options)
     except AuditError as error:
         report = Report(AuditResult(run=new_run(options.config.stem if options.config else "direct")).with_error(error))
 
@@ -34,11 +40,11 @@ def execute(options: Namespace) -> int:
     print_error("\n".join(errors))
     if not options.quiet:
         print_output(render_terminal(report))
-    _write_copies(report, options)
+    _write_copies(report, store, options)
     return EXIT_CODES[result.verdict]
 
 
-def _audit(options: Namespace) -> Report:
+def _audit(options: Namespace) -> tuple[Report, Store]:
     config = _config_from_file(options) if options.config else _config_from_options(options)
     as_of = read_as_of(options.as_of)
     store = Store.at(config.output_dir, config.name)
@@ -52,7 +58,30 @@ def _audit(options: Namespace) -> Report:
         result = (run_recheck if run.is_recheck else run_audit)(
             audit, run, only=options.table if options.config else ()
         )
-    return publish(result, store, config.keep_runs)
+    return publish(result, store, config.keep_runs, commands=_next_commands(options, result)), store
+
+
+def _next_commands(options: Namespace, result: AuditResult) -> dict[str, str]:
+    """There are none without a config, since its URLs may hold passwords."""
+    if not options.config:
+        return {}
+    own = [f"--config={options.config}", *(f"--var={name}={value}" for name, value in options.var)]
+    commands = {"Run the audit again": ["run", *own]}
+    if result.verdict is not Verdict.ERROR and (result.history or result.aggregates):
+        commands = {"Check again just what was flagged": ["recheck", *own]}
+    if result.history["new"] + result.history["still_open"]:
+        commands["See what a repair would change; this writes nothing"] = [
+            "repair",
+            *own,
+            f"--run={result.run.id}",
+            "--mode=upsert",
+        ]
+    # Control characters could act as the text is pasted.
+    return {
+        purpose: line
+        for purpose, words in commands.items()
+        if (line := shlex.join(["pgreconcile", *words])).isprintable()
+    }
 
 
 def _config_from_file(options: Namespace) -> FullConfig:
@@ -77,9 +106,12 @@ def _config_from_options(options: Namespace) -> FullConfig:
     return load_config(settings)
 
 
-def _write_copies(report: Report, options: Namespace) -> None:
+def _write_copies(report: Report, store: Store | None, options: Namespace) -> None:
     write_copy(options.html_output, lambda path: path.write_text(render_html(report), encoding="utf-8"))
     write_copy(options.json_output, lambda path: path.write_text(render_summary(report), encoding="utf-8"))
+    write_copy(options.markdown_output, lambda path: path.write_text(render_markdown(report), encoding="utf-8"))
+    write_copy(options.csv_output, partial(write_csv, report.result, store))
+    write_copy(options.parquet_output, partial(write_parquet, report.result, store))
 
 
 @contextmanager

@@ -3,7 +3,7 @@ from argparse import Namespace
 from ..engine.config import FullConfig, load_config
 from ..engine.errors import AuditError
 from ..engine.model import on_target
-from ..reports.report import describe_key, visible
+from ..reports.wording import describe_key, visible
 from . import print_output
 
 

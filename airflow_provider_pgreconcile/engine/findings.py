@@ -7,11 +7,19 @@ from .model import Both, ChangedOn, Record, Severity, Side, Status
 MASK = "(masked)"
 
 
+class PathChange(Record):
+    """A place within two JSON documents. A value is None where its document has nothing."""
+
+    path: str
+    values: Both[str | None]
+
+
 class Cell(Record):
     column: str
     status: Status
     masked: bool
     values: Both[str | None]
+    paths: list[PathChange] = []
 
 
 class Finding(Record):

@@ -11,13 +11,14 @@ from datetime import timedelta
 from functools import reduce
 
 from .errors import AuditError
-from .model import FORMAT_VERSION, AuditResult, Baseline, Memory, Pair, Record, Run
+from .model import FORMAT_VERSION, AuditResult, Baseline, Memory, Pair, Record, Run, RunPoint
 from .store import RESULT_FILE, START_FILE, Store, new_run, start_of
 
 _FOLDER = "history"
 _LONGEST_RUN = timedelta(days=3)  # a run that is older and has not finished never will
 _FORGET_AFTER = timedelta(days=90)
 _READ_ATTEMPTS = 10
+_RUNS_IN_TREND = 30
 
 
 class _Index(Record):
@@ -25,6 +26,7 @@ class _Index(Record):
     finished: list[Run]
     baselines: list[Baseline]
     memory: Memory = Memory.model_construct()
+    trend: list[RunPoint] = []
 
 
 class History:
@@ -37,6 +39,8 @@ class History:
         self._finished = {run.id: run for run in runs if run.id in self._run_ids}
         self._merge(baseline for index in self._indexes.values() for baseline in index.baselines)
         self.memory = reduce(Memory.merge, (index.memory for index in self._indexes.values()), Memory.model_construct())
+        points = {point for index in self._indexes.values() for point in index.trend}
+        self.trend = sorted(points, key=lambda point: point.started_at)
 
     def baselines(self, pair: Pair) -> list[Baseline]:
         """Of the pair's source table, the newest first. One that a later comparison covers is no longer among them."""
@@ -72,11 +76,16 @@ class History:
         run = result.run
         self._merge(baseline for table in result.tables for baseline in table.rows.baselines)
         self.memory = self.memory.merge(result.memory).without_expired(run.started_at)
+        if not result.is_partial:  # which would look like an improvement
+            earlier = [point for point in self.trend if point.started_at != run.started_at]
+            self.trend = sorted([*earlier, RunPoint.of(result)], key=lambda point: point.started_at)[-_RUNS_IN_TREND:]
         self._finished[run.id] = run
         for known in self._baselines.values():
             recent = [baseline for baseline in known if baseline.taken_at > run.started_at - _FORGET_AFTER]
             known[:] = recent or [baseline for baseline in known[:1] if baseline.files]
-        index = _Index(finished=list(self._finished.values()), baselines=self._all(), memory=self.memory)
+        index = _Index(
+            finished=list(self._finished.values()), baselines=self._all(), memory=self.memory, trend=self.trend
+        )
         self._store.write(f"{_FOLDER}/{new_run(run.name).id}.json", index.model_dump_json())
 
     def prune(self, current: Run, keep: int | None) -> None:

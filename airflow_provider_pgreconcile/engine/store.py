@@ -24,6 +24,7 @@ START_FILE = "run.json"
 RESULT_FILE = "result.json"
 SUMMARY_FILE = "summary.json"
 HTML_FILE = "report.html"
+MARKDOWN_FILE = "summary.md"
 REPAIRS_FOLDER = "repairs"
 
 R = TypeVar("R", bound=Record)

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -198,11 +199,12 @@ class AuditOperator(BaseOperator):
         with suppress(ConfigError):
             keep_runs = self.load_config().keep_runs
         store = self.open_store(result.run)
+        commands = {"Run the audit again": shlex.join(["airflow", "dags", "trigger", self.dag_id])}
         if "dag_run" not in context:  # `execute` was called directly, as a unit test does, so there are no Variables
             return publish(result, store, keep_runs)
         # Airflow's own database outlives a worker's disk, so it can tell a first run from one whose history is lost.
         marker = f"pgreconcile.last_run.{safe_name(self.dag_id)}.{safe_name(result.run.name)}"
-        report = publish(result, store, keep_runs, Variable.get(marker, default=None))
+        report = publish(result, store, keep_runs, Variable.get(marker, default=None), commands)
         if report.html_location:
             Variable.set(marker, result.run.id, description="The last run that left history in output_dir.")
         return report
@@ -237,6 +239,7 @@ def raise_failure(failure: Failure) -> NoReturn:
 
 def _summary(report: Report) -> dict[str, Any]:
     from ..engine.model import Status
+    from ..reports.markdown import render_markdown
 
     return {
         "verdict": str(report.result.verdict),
@@ -244,6 +247,7 @@ def _summary(report: Report) -> dict[str, Any]:
         "counts": {str(status): report.result.total(status) for status in Status},
         "groups_off": sum(check.outcome.groups_off for check in report.result.aggregates),
         "history": {key: report.result.history[key] for key in ("new", "still_open", "overdue", "resolved")},
+        "markdown": render_markdown(report),
         "report": report.html_location,
         "summary": report.summary_location,
     }

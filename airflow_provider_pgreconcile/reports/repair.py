@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..engine.model import Action, RepairResult, TableRepair
-from .report import describe_value, visible
+from .wording import describe_value, visible
 
 _DONE = {Action.INSERT: "inserted", Action.UPDATE: "updated", Action.DELETE: "deleted"}
 
@@ -26,6 +26,8 @@ def describe_repair(result: RepairResult) -> str:
 
 def _lines(result: RepairResult, with_keys: bool, config: Path | None) -> Iterator[str]:
     yield from (f"[{'CREATED' if result.applied else 'WOULD CREATE'}] {statement}" for statement in result.statements)
+    if result.statements and not result.applied:
+        yield "The rows of those tables are compared only once that is done, so they are not counted below."
     for table in result.tables:
         yield f"{table}{f' ({table.mode})' if table.mode else ''}"
         yield from (f"  {line}" for line in _table_lines(table, result.applied, with_keys))

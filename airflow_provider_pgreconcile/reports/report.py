@@ -1,46 +1,24 @@
-"""What the reports are made from, and the wording that they share."""
+"""What the reports are made from."""
 
 from __future__ import annotations
 
-import unicodedata
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..engine.findings import Finding
 from ..engine.model import (
-    MISSING,
     AggregateResult,
     AuditResult,
-    ChangedOn,
-    Drift,
     Group,
-    KeyOrigin,
-    LeftOut,
-    Measured,
-    Method,
     Pair,
-    RowOutcome,
-    Side,
+    RunPoint,
     Status,
     TableResult,
     Verdict,
     on_target,
 )
 
-_KEY_ORIGINS = {
-    KeyOrigin.CONFIGURED: "from key_columns",
-    KeyOrigin.PRIMARY_KEY: "detected: primary key",
-    KeyOrigin.UNIQUE: "detected: unique",
-    KeyOrigin.SERIAL: "detected: a serial, as no natural key is unique",
-}
-_LEFT_OUT = {
-    LeftOut.DELETED_ON_SOURCE: "soft-deleted on the source (deleted_when)",
-    LeftOut.DELETED_ON_TARGET: "soft-deleted on the target (deleted_when)",
-    LeftOut.ALLOWED_MISSING: "that a side may lack (allow_missing)",
-    LeftOut.TOO_FRESH: "too fresh to have synced (until)",
-    LeftOut.OTHER_ORIGIN: "from another origin (until)",
-    LeftOut.STILL_CHANGING: "that kept changing on both sides (settle)",
-}
 _HEADLINE_GROUNDS = 3
 
 
@@ -51,6 +29,8 @@ class Report:
     groups: dict[Pair, list[Group]] = field(default_factory=dict)
     html_location: str | None = None
     summary_location: str | None = None
+    trend: Sequence[RunPoint] = ()
+    commands: Mapping[str, str] = field(default_factory=dict)  # by purpose
 
     def findings(self, part: TableResult | AggregateResult) -> list[Finding]:
         """The sample of a table or a drill-down, gravest first."""
@@ -65,6 +45,23 @@ class Report:
                 -one.status.rank,
             ),
         )
+
+    def sentence(self) -> str:
+        """The first ground for the verdict, and how many more there are."""
+        verdict = self.result.verdict
+        grounds = [reason.text for reason in self.result.reasons if reason.verdict is verdict]
+        for part in sorted(self.result.parts, key=lambda part: -self._gravest(part)):
+            subject = on_target(part.pair.check or part.pair.source_table, part.pair.target)
+            grounds += [f"{subject}: {reason.text}" for reason in part.reasons if reason.verdict is verdict]
+        if not grounds:
+            return self.headline()
+        first = re.split(r"(?<=[.?])\s", grounds[0])[0].removesuffix(".")
+        more = f", and {len(grounds) - 1:,} more {'reasons' if grounds[2:] else 'reason'}" if grounds[1:] else ""
+        return f"{'The data may differ. ' * (verdict is Verdict.ERROR)}{first}{more}."
+
+    def _gravest(self, part: TableResult | AggregateResult) -> int:
+        found = self.samples.get(part.pair, [])
+        return max((one.severity.rank for one in found if one.status.is_real and not one.in_grace), default=0)
 
     def headline(self) -> str:
         """Why the verdict is what it is."""
@@ -97,86 +94,3 @@ class Report:
         if len(tables) > _HEADLINE_GROUNDS:
             grounds.append(f"Likewise {len(tables) - _HEADLINE_GROUNDS:,} more table(s)")
         return " ".join(text if text.endswith((".", "?")) else f"{text}." for text in grounds)
-
-
-def describe_key(method: Method) -> str:
-    if not method.key:
-        return "none, so whole rows are compared"
-    return f"{', '.join(method.key)} ({_KEY_ORIGINS[method.key_origin]})"
-
-
-def describe_history(finding: Finding, target: str) -> str:
-    """The side that changed, if that is known, the age of a finding that is not new, and whether it is accepted."""
-    parts = []
-    if finding.changed_on is ChangedOn.BOTH:
-        parts.append("deleted on one side, edited on the other" if finding.change else "changed on both sides")
-    elif finding.changed_on in (ChangedOn.SOURCE, ChangedOn.TARGET):
-        parts.append(f"{finding.change or 'changed'} on the {finding.changed_on}")
-    if finding.first_seen and not finding.is_new:
-        overdue = finding.status in MISSING and not (finding.in_grace or finding.accepted)
-        parts.append(f"{'overdue, ' if overdue else ''}first seen {finding.first_seen:%Y-%m-%d %H:%M} UTC")
-    if finding.odd_one_out:
-        parts.append(f"odd one out: {'the source' if finding.odd_one_out is Side.SOURCE else target}")
-    if finding.accepted:
-        parts.append(f"accepted: {finding.accepted}")
-    elif finding.acceptance_lapsed:
-        parts.append("was accepted, but its values have changed")
-    return "; ".join(parts)
-
-
-def describe_left_out(left_out: Mapping[LeftOut, int]) -> str:
-    return ", ".join(f"{left_out[reason]:,} {text}" for reason, text in _LEFT_OUT.items() if reason in left_out)
-
-
-def describe_coverage(result: AuditResult) -> list[str]:
-    """What was not looked at, beyond any one table."""
-    unassigned = (
-        f"{rows:,} row(s) of the source's {table} are in no target's slice, so nothing audits them."
-        for table, rows in result.unassigned.items()
-        if rows
-    )
-    return [*unassigned, *result.notes]
-
-
-def describe_group(group: Group) -> str:
-    return ", ".join(filter(None, [group.period, *map(describe_value, group.key)])) or "all rows"
-
-
-def describe_value(value: str | None) -> str:
-    """Quoted only where it could not be read without."""
-    return value if value and value == value.strip() else quoted(value)
-
-
-def quoted(value: str | None) -> str:
-    return "NULL" if value is None else "'{}'".format(value.replace("\\", "\\\\"))
-
-
-def describe_gap(measured: Measured) -> str:
-    """A share that is too small for three decimals is not shown as zero."""
-    if measured.gap in (None, "0"):
-        return measured.gap or ""
-    gap = f"{'' if str(measured.gap).startswith('-') else '+'}{measured.gap}"
-    if measured.share is None:
-        return f"{gap} s"
-    return f"{gap} ({measured.share:.3%})" if measured.share >= 5e-6 else f"{gap} (under 0.001%)"
-
-
-def describe_scan(rows: RowOutcome) -> str | None:
-    """Only for a table that is to be incremental."""
-    if rows.full_scan_because:
-        return f"full, because {rows.full_scan_because}"
-    return "incremental" if rows.incremental else None
-
-
-def describe_drift(drift: Drift, with_table: bool = False) -> str:
-    subject = " ".join(filter(None, [drift.table if with_table else None, drift.column]))
-    subject = on_target(f"{drift.kind.replace('_', ' ')} {subject}".strip(), drift.target if with_table else None)
-    return f"{subject}: {drift.detail}{f' (accepted: {drift.accepted})' if drift.accepted else ''}"
-
-
-def visible(text: str) -> str:
-    """Spells out the characters that would not show, or that would steer a terminal."""
-    if text.isprintable():
-        return text
-    hidden = ("Cc", "Cf", "Cs", "Zl", "Zp", "Zs")
-    return "".join(ascii(char)[1:-1] if unicodedata.category(char) in hidden else char for char in text)

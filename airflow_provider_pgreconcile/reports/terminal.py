@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import reduce
 
 from ..engine.findings import MASK, Cell, Finding
 from ..engine.model import (
@@ -11,6 +12,7 @@ from ..engine.model import (
     Drift,
     Group,
     GroupState,
+    LeftOut,
     Measured,
     RowOutcome,
     Side,
@@ -18,8 +20,8 @@ from ..engine.model import (
     TableResult,
     Verdict,
 )
-from .report import (
-    Report,
+from .report import Report
+from .wording import (
     describe_coverage,
     describe_drift,
     describe_gap,
@@ -34,15 +36,45 @@ from .report import (
 )
 
 _SHOWN_FINDINGS = 20  # for each status
+_FEW_TARGETS = 5  # with more, the tables that pass share one entry
+_STYLES = {
+    r"(?m)(?<=: )PASS(?=$|\. )|^ *\[(SAME[A-Z ]*|INSERT|UPDATE|CREATED)]": "green",
+    r"(?m)(?<=: )WARN(?=$|\. )|^ *\[(MISSING|SCHEMA|OFFLINE|TREND|WITHIN TOLERANCE|SKIPPED)]": "yellow",
+    r"(?m)(?<=: )FAIL(?=$|\. )|^ *\[(MISMATCH|OFF|DELETE)]": "red",
+    r"(?m)(?<=: )ERROR(?=$|\. )|^ *\[(ERROR|REFUSED|STOPPED)]": "magenta",
+    r"(?m)^(Verdict: \w+|Summary:|Groups:|Targets:)|^ *Hint:": "bold",
+}
 
 
 def render_terminal(report: Report, with_values: bool = True) -> str:
     return "\n".join(map(visible, _lines(report, with_values)))
 
 
+def coloured(text: str) -> str:
+    """For a terminal. rich heeds NO_COLOR and TERM=dumb."""
+    from rich.console import Console
+    from rich.text import Text
+
+    styled, console = Text(text), Console(soft_wrap=True)
+    for pattern, style in _STYLES.items():
+        styled.highlight_regex(pattern, style)
+    with console.capture() as captured:
+        console.print(styled, end="")
+    return captured.get()
+
+
 def _lines(report: Report, with_values: bool) -> Iterator[str]:
     result = report.result
-    for table in result.tables:
+    quiet = [table for table in result.tables if table.verdict is Verdict.PASS and len(result.targets) > _FEW_TARGETS]
+    if quiet:
+        left_out = sum((Counter(table.rows.left_out) for table in quiet), Counter[LeftOut]())
+        yield f"{len(quiet):,} table(s) on {len({table.pair.target for table in quiet}):,} target(s): PASS"
+        yield from [f"  Left out: {describe_left_out(left_out)}"] * bool(left_out)
+        yield summary_line(
+            reduce(RowOutcome.merge, (table.rows.model_copy(update={"baselines": []}) for table in quiet))
+        )
+        yield ""
+    for table in (table for table in result.tables if not (quiet and table.verdict is Verdict.PASS)):
         yield f"{table.rows.pair}: {table.verdict.upper()}"
         detailed = table.verdict is not Verdict.PASS or len(result.tables) == 1
         if detailed:
@@ -161,7 +193,11 @@ def _finding_lines(finding: Finding, target: str) -> Iterator[str]:
         yield f"[MISMATCH] {key} ({finding.severity}{f'; {history}' if history else ''})"
     else:
         yield f"[SAME AFTER NORMALIZATION] {key}"
-    yield from (f"    {_cell_line(cell, finding)}" for cell in finding.cells)
+    for cell in finding.cells:
+        paths = (
+            f"{cell.column} {one.path}: {' vs '.join(text or 'absent' for text in one.values)}" for one in cell.paths
+        )
+        yield from (f"    {line}" for line in (paths if cell.paths else [_cell_line(cell, finding)]))
 
 
 def _cell_line(cell: Cell, finding: Finding) -> str:

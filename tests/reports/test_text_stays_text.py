@@ -1,6 +1,9 @@
 from html.parser import HTMLParser
 
-from airflow_provider_pgreconcile.reports.html import render_html
+from markdown_it import MarkdownIt
+
+from airflow_provider_pgreconcile.reports.markdown import render_markdown
+from airflow_provider_pgreconcile.reports.page import render_html
 from airflow_provider_pgreconcile.reports.terminal import render_terminal
 
 NAME = "<img src=x>\x1b[2J"
@@ -29,3 +32,12 @@ def test_in_the_terminal(dbs):
     lines = render_terminal(report_with_markup_everywhere(dbs)).splitlines()
     assert all(line.isprintable() for line in lines)
     assert sum(line.startswith("Summary:") for line in lines) == 1
+
+
+def test_in_markdown(dbs):
+    name = "[x](http://a.example) <b>*@all*</b> _`a`_ www.b.example\n# y"
+    dbs.load(f'CREATE TABLE "{name}" (id int PRIMARY KEY)', f'INSERT INTO "{name}" VALUES (1)')
+    tokens = MarkdownIt().parse(render_markdown(dbs.audit("public.*", name=name).report))
+    inline = [child for token in tokens for child in token.children or ()]
+    assert {child.type for child in inline} == {"text", "strong_open", "strong_close"}
+    assert sum(child.content.count(name.replace("\n", "\\n")) for child in inline) == 2

@@ -4,7 +4,7 @@ from .aggregates import AggregateMethod, AggregateOutcome, Group, GroupSample, G
 from .baselines import Baseline, Scope, Snapshot
 from .memory import Gaps, Memory, Pin
 from .repairs import Action, Mode, RepairResult, RowNote, TableRepair
-from .results import AggregateResult, AuditResult, Reason, SchemaOutcome, TableResult
+from .results import AggregateResult, AuditResult, Reason, RunPoint, SchemaOutcome, TableResult
 from .rows import Method, RowOutcome, Tally
 from .terms import (
     FORMAT_VERSION,
@@ -74,6 +74,7 @@ __all__ = [
     "RowNote",
     "RowOutcome",
     "Run",
+    "RunPoint",
     "SchemaOutcome",
     "Scope",
     "Severity",

@@ -13,6 +13,8 @@ from .memory import Memory
 from .rows import RowOutcome
 from .terms import (
     FORMAT_VERSION,
+    MISMATCHES,
+    MISSING,
     ChangedOn,
     Record,
     Status,
@@ -50,6 +52,7 @@ class TableResult(Judged):
     drift: list[Drift]
     hints: list[str]
     overdue: int
+    without_grace: list[Status] = []  # however young their findings are
 
     @property
     def pair(self) -> Pair:
@@ -79,6 +82,7 @@ class AggregateResult(Judged):
 class AuditResult(Record):
     format_version: int = FORMAT_VERSION
     run: Run
+    is_partial: bool = False
     targets: list[str] = []
     unreachable: list[str] = []  # the databases whose connection is the cause of an error
     offline: list[str] = []  # the targets that did not answer
@@ -119,6 +123,20 @@ class AuditResult(Record):
     def with_error(self, error: AuditError) -> AuditResult:
         reason = Reason(verdict=Verdict.ERROR, text=str(error))
         return self if reason in self.reasons else self.model_copy(update={"reasons": [*self.reasons, reason]})
+
+
+class RunPoint(Record):
+    """A run as the trend chart shows it."""
+
+    started_at: datetime
+    verdict: Verdict
+    mismatches: int
+    missing: int
+
+    @staticmethod
+    def of(result: AuditResult) -> RunPoint:
+        counts = {"mismatches": result.total(*MISMATCHES), "missing": result.total(*MISSING)}
+        return RunPoint(started_at=result.run.started_at, verdict=result.verdict, **counts)
 
 
 def worst(reasons: list[Reason]) -> Verdict:

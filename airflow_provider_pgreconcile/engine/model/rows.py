@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from datetime import datetime
 
 from .baselines import Baseline
 from .memory import Pin
@@ -33,6 +34,7 @@ class Method(Record):
     deleted_when: Both[str | None] = Both(None, None)
     allow_missing: list[Side] = []
     until: str | None = None
+    masked: list[str] = []
 
 
 class Tally(Record):
@@ -51,6 +53,7 @@ class RowOutcome(Outcome):
     method: Method | None = None
     basis: str | None = None  # a repair needs it to be the same as its own
     rows: Both[int] = Both(0, 0)
+    taken_at: Both[datetime] | None = None
     keys: int = 0  # in the table, also when a recheck counts only some
     same: int = 0
     resolved: int = 0
@@ -64,6 +67,7 @@ class RowOutcome(Outcome):
     full_scan_because: str | None = None  # why a table that is to be incremental was not
     history_loss: str | None = None
     left_out: dict[LeftOut, int] = {}
+    hints: list[str] = []
     settled: int = 0  # keys that differed at first, and count as the same
     odd_one_out: dict[Side, int] = {}  # mismatches in which this side differs from most databases
     accepts_used: list[int] = []  # positions in the config's `accept`
@@ -83,6 +87,8 @@ class RowOutcome(Outcome):
             pair=self.pair,
             failure=self.failure or other.failure,
             method=self.method or other.method,
+            taken_at=self.taken_at or other.taken_at,
+            hints=list(dict.fromkeys(self.hints + other.hints)),
             basis=self.basis or other.basis,
             rows=Both.of(lambda side: self.rows[side] + other.rows[side]),
             keys=self.keys + other.keys,

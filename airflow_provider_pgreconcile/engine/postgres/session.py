@@ -24,6 +24,7 @@ from .tables import FAMILY, Table
 Connect = Callable[[], psycopg.Connection[Any]]
 Rows = list[tuple[Any, ...]]
 
+_OPEN = (TransactionStatus.INTRANS, TransactionStatus.INERROR)
 _CHUNK_BYTES = 2_000_000
 PRINTING = {
     "TimeZone": "UTC",
@@ -93,7 +94,7 @@ class Session:
 
     @property
     def in_transaction(self) -> bool:
-        return self._connection is not None and self._connection.info.transaction_status == TransactionStatus.INTRANS
+        return self._connection is not None and self._connection.info.transaction_status in _OPEN
 
     def open(self) -> psycopg.Connection[Any]:
         self._check_stopped()
@@ -261,12 +262,19 @@ class Session:
                 # Postgres' own words would quote the value.
                 cause = f"{name_of_error(error)} in a row's value or a filter"
             remedy = _REMEDIES.get(state) or error.diag.message_hint or ""
+            if was_raised_by_a_function(error):
+                cause, remedy = f"a function raised error {state}", "Its message is in the server's log."
             kind = BadValueError if state.startswith(("22", "23")) else AuditError
             raise kind(f"The {self.label} refused a query: {cause}. {remedy}".strip()) from None
 
 
 def name_of_error(error: psycopg.Error) -> str:
     return re.sub("(?<=.)(?=[A-Z])", " ", type(error).__name__).lower()
+
+
+def was_raised_by_a_function(error: psycopg.Error) -> bool:
+    """Then its message is the function's own, and may quote a row."""
+    return error.diag.source_function == "exec_stmt_raise" or (error.sqlstate or "").startswith("P0")
 
 
 def _any_rewritten(tables: list[Table]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime, timezone
 
 from ..errors import AuditError
 from .pool import Pool
@@ -14,6 +15,7 @@ from .session import Rows
 class SharedSnapshot:
     def __init__(self, name: str) -> None:
         self.name = name
+        self.taken_at = datetime.now(timezone.utc)
         self._answers: dict[str, Rows] = {}
         self._asking: dict[str, threading.Lock] = {}
 

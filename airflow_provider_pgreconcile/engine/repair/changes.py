@@ -110,6 +110,7 @@ class TablePlan:
         self.changes = {action: ChangeList(folder) for action in Action}
         self.masked: Collection[str] = ()  # columns of the destination
         self.arrives_as_sent = False  # a row that is inserted would print just as it was sent
+        self.reads_in_any_zone = True  # each instant is sent with its offset
         self.database = ""  # a digest of which one it is
 
     def batches(self, action: Action) -> Iterator[list[Change]]:

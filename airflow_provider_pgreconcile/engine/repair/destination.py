@@ -12,7 +12,7 @@ from ..postgres.catalog import RELATION_KINDS, Catalog, oids_of
 from ..postgres.sequences import Counter, counters_of
 from ..postgres.tables import FAMILY, Table
 from ..sqltext import quote_name
-from .lines import line_sql
+from .lines import line_sql, pick
 
 _NAME = """(SELECT ARRAY[nspname::text, relname::text] FROM pg_class r JOIN pg_namespace n ON n.oid = r.relnamespace
             WHERE r.oid = coalesce(pg_partition_root({oid}), {oid}))"""
@@ -29,7 +29,9 @@ SELECT {_NAME.format(oid="c.oid")},
        ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attidentity = 'a'),
        c.relhasrules OR EXISTS (
            SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgrelid IN {FAMILY.format(table="c.oid")}),
-       c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)
+       c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
+       ARRAY(SELECT attname::text FROM pg_partitioned_table JOIN pg_attribute ON attrelid = partrelid
+             WHERE partrelid IN {FAMILY.format(table="c.oid")} AND partattrs::int2[] && ARRAY[attnum, 0::int2])
 FROM pg_class c WHERE c.oid = ({{table}})"""
 
 
@@ -61,7 +63,7 @@ class Destination:
         """No two rows within `clauses` should have the same `key`. By default that is the whole table."""
         if table.kind not in "rp":
             raise AuditError(f"{table.name} is a {RELATION_KINDS[table.kind]}, and only tables are written.")
-        [[(root, generated, fixed, self.has_triggers, is_inherited)]] = catalog.read(
+        [[(root, generated, fixed, self.has_triggers, is_inherited, self._partition_key)]] = catalog.read(
             _TABLE_QUERY.format(table=oids_of([table.name]))
         )
         if is_inherited:
@@ -75,6 +77,7 @@ class Destination:
         keys = foreign_keys(catalog)
         self.parents = [one for one in keys if one.child == self.root]
         self.children = [one for one in keys if one.parent == self.root]
+        self.is_filtered = clauses is not None
         self.clauses = clauses or (lambda conditions: f"FROM {self.sql} WHERE {' AND '.join(conditions)}")
 
         unique = [one.columns for one in table.unique_keys if one.enforced and set(one.columns) <= set(self.columns)]
@@ -106,6 +109,15 @@ class Destination:
 
     def positions(self, names: Collection[str]) -> list[int]:
         return [self.columns.index(name) for name in names]
+
+    def sets_off(self, key: ForeignKey, columns: Sequence[str], values: bytes, before: bytes) -> bool:
+        """Whether that update would make the key act on its children. A move to another partition is a delete."""
+        changed = {name for n, name in enumerate(columns) if pick(values, [n]) != pick(before, self.positions([name]))}
+        generated = set(key.referenced) - set(self.columns)  # from who knows what
+        moves = changed.intersection(self._partition_key)
+        return bool(
+            (key.acts_on_update and (generated or changed & set(key.referenced))) or (key.acts_on_delete and moves)
+        )
 
     def dependents(self, key: ForeignKey, places: str) -> str:
         """For each row that refers to one at these places: that place, and its own."""

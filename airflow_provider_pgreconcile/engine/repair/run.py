@@ -62,13 +62,15 @@ class Repair:
     def create_missing(self, audit: Audit) -> None:
         def work(couple: Couple) -> None:
             for table, statements in create.missing_parts(couple, self.request, self._is_chosen).items():
-                self._statements += statements
                 if not self.request.apply:
+                    self._statements += statements
                     self._to_create.add((couple.target, str(table)))
                     continue
                 with couple.pools.target.session() as session:
                     if failure := attempt(partial(create.execute, session, statements)):
                         self._errors.append(f"Cannot add what {table} needs. {failure.message}")
+                    else:
+                        self._statements += statements
 
         self._for_each_target(audit, work)
 
@@ -148,7 +150,8 @@ class Repair:
 
         self._for_each_target(audit, work, sorted(by_table.keys() & audit.couples.keys()))
 
-    def write_script(self, path: Path) -> None:
+    def write_script(self, path: Path) -> list[str]:
+        """Returns the tables that it leaves out."""
         lines = script_for(self._plans, self._statements)
         opening = next(lines)
         try:
@@ -157,6 +160,7 @@ class Repair:
                 file.writelines(lines)
         except OSError as error:
             raise AuditError(f"Cannot write {path}: {error.strerror}. Choose a folder that exists.") from None
+        return [str(plan.account.about) for plan in self._plans if plan.masked and any(plan.changes.values())]
 
     def finish(self, audit: Audit) -> RepairResult:
         """Stores the result and the skipped keys beside the journal, if anything was applied."""

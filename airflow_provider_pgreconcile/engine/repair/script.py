@@ -37,7 +37,12 @@ def script_for(plans: Sequence[TablePlan], statements: Sequence[str]) -> Iterato
             yield f"-- Left out, as it has masked columns: each {action} in {plan.account.about.table!a}\n"
             continue
         for batch in plan.batches(action):
-            yield from (f"{_statement(plan.destination, action, change)};\n" for change in batch)
+            for change in batch:
+                to, update = plan.destination, (change.columns, change.values, change.before)
+                cascades = action is Action.UPDATE and any(to.sets_off(key, *update) for key in to.children)
+                yield (
+                    "-- Left out: an update that may cascade\n" if cascades else f"{_statement(to, action, change)};\n"
+                )
             moves = (
                 move_sequence(counter, batch) for counter in plan.destination.counters if action is not Action.DELETE
             )

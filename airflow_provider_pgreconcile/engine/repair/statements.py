@@ -15,15 +15,18 @@ from ..model import Action
 from ..postgres.sequences import Counter
 from ..sqltext import quote_name, quote_text
 from .changes import Change, TablePlan
-from .destination import ForeignKey, wanted_places
+from .destination import wanted_places
 from .journal import Journal, Written
 from .lines import holds_null, line_sql, pick, values_of
 
 _SENT = 'jsonb_array_elements($1::jsonb) WITH ORDINALITY "the rows" (sent, n)'
 
 
-class SwallowedError(Exception):
-    """A trigger or a rule kept a row from being written, without an error."""
+REFUSED_BY_TRIGGER = "a trigger refused it"
+
+
+class RowRefusedError(Exception):
+    """Postgres raised no error, but a row must not count as written."""
 
 
 @dataclass
@@ -71,7 +74,7 @@ class Statements:
                 batch
             )
             if len(rows) != len(batch):
-                raise SwallowedError
+                raise RowRefusedError(REFUSED_BY_TRIGGER)
             outcome.add(Outcome(batch, [Journal.encode(self._plan, rows)]))
         return outcome
 
@@ -85,8 +88,16 @@ class Statements:
         statement = f"""
             INSERT INTO {self._to.sql} ({_listed(columns)}) OVERRIDING SYSTEM VALUE
             SELECT {", ".join(self._sent(columns, name) for name in columns)} FROM {_SENT} ORDER BY n
-            RETURNING {self._to.line}"""
-        return [Written(b"", after) for (after,) in self._run(statement, _as_json(batch))]
+            RETURNING {self._to.place}, ROW({quote_name(self._to.table.name.table)}.*)::text"""
+        rows = self._write(statement, _as_json(batch))
+        if self._to.is_filtered:
+            is_new = f"{self._to.column('ctid')} = ANY ($1::tid[])"
+            is_new += f" AND ({self._to.place} IN (SELECT unnest($2::text[]))) IS TRUE"
+            places = [place for place, _ in rows]
+            tids = [place.partition(" ")[2] for place in places]
+            if self._run(f"SELECT count(*) {self._to.clauses([is_new])}", tids, places) != [(len(rows),)]:
+                raise RowRefusedError("it would land outside the filter; see copy_columns")
+        return [Written(b"", after) for _, after in rows]
 
     def _update(self, batch: list[Change]) -> list[Written]:
         columns = batch[0].columns
@@ -94,15 +105,25 @@ class Statements:
         statement = f"""
             UPDATE {self._to.sql} SET {assignments}
             FROM {_SENT} JOIN {wanted_places("$2")} USING (n) WHERE {self._to.is_at_place}
-            RETURNING "the rows".n, {self._to.line}"""
-        rows = self._run(statement, _as_json(batch), _places(batch))
+            RETURNING "the rows".n, ROW({quote_name(self._to.table.name.table)}.*)::text"""
+        rows = self._write(statement, _as_json(batch), _places(batch))
         return [Written(batch[n - 1].before, after) for n, after in rows]
 
     def _delete(self, batch: list[Change]) -> list[Written]:
         statement = f"""
             DELETE FROM {self._to.sql} USING {wanted_places("$1")} WHERE {self._to.is_at_place}
-            RETURNING "the places".n"""
-        return [Written(batch[n - 1].before, b"") for (n,) in self._run(statement, _places(batch))]
+            RETURNING "the places".n, NULL::text"""
+        return [Written(batch[n - 1].before, b"") for n, _ in self._write(statement, _places(batch))]
+
+    def _write(self, statement: str, *parameters: object) -> list[tuple[Any, bytes]]:
+        """Defaults and triggers run in the database's own time zone. The rows that come back become lines."""
+        if self._plan.reads_in_any_zone:
+            self._run("SET LOCAL TimeZone TO DEFAULT")
+        rows = self._run(statement, *parameters)
+        self._run("SET LOCAL TimeZone TO 'UTC'")
+        typed = f"unnest($1::text[]::{self._to.sql}[]) {quote_name(self._to.table.name.table)}"
+        lines = self._run(f"SELECT {self._to.line} FROM {typed}", [row for _, row in rows])
+        return [(mark, line) for (mark, _), (line,) in zip(rows, lines, strict=True)]
 
     def _lock_unchanged(self, batch: list[Change], outcome: Outcome) -> list[Change]:
         statement = f"""
@@ -142,26 +163,18 @@ class Statements:
         while True:
             size = len(batch)
             for key in self._to.children:
-                if key.acts_on_delete if action is Action.DELETE else key.acts_on_update:
-                    acting = [one for one in batch if action is Action.DELETE or self._changes_key(one, key)]
-                    gone = {one.place for one in acting if action is Action.DELETE}
-                    rows = self._run(self._to.dependents(key, "$1"), _places(acting)) if acting else []
-                    held = {parent for parent, child in rows if child not in gone}
-                    reason = f"it would cascade through {key.name} to {key.child}"
-                    outcome.failed += [(one, reason) for one in batch if one.place in held]
-                    batch = [one for one in batch if one.place not in held]
+                if action is Action.DELETE:
+                    acting = batch if key.acts_on_delete else []
+                else:
+                    acting = [one for one in batch if self._to.sets_off(key, one.columns, one.values, one.before)]
+                gone = {one.place for one in acting if action is Action.DELETE}
+                rows = self._run(self._to.dependents(key, "$1"), _places(acting)) if acting else []
+                held = {parent for parent, child in rows if child not in gone}
+                reason = f"it would cascade through {key.name} to {key.child}"
+                outcome.failed += [(one, reason) for one in batch if one.place in held]
+                batch = [one for one in batch if one.place not in held]
             if len(batch) == size:  # else a row that now stays may be the child of another in the batch
                 return batch
-
-    def _changes_key(self, change: Change, key: ForeignKey) -> bool:
-        return any(
-            name not in self._to.columns  # generated, from who knows what
-            or (
-                name in change.columns
-                and pick(change.values, [change.columns.index(name)]) != pick(change.before, self._to.positions([name]))
-            )
-            for name in key.referenced
-        )
 
     def _sent(self, columns: Sequence[str], name: str) -> str:
         return self._to.cast(f'"the rows".sent ->> {columns.index(name)}', name)

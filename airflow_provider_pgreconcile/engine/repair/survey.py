@@ -17,6 +17,7 @@ from ..postgres.pool import again_if_lost
 from ..postgres.session import Session
 from ..rows.cells import Judge
 from ..rows.queries import Queries
+from ..rows.rowset import RowSet
 from ..rows.stored import MISMATCHING_CELLS, REAL, read_findings
 from ..rows.workbench import Desk
 from ..sqltext import quote_text
@@ -32,6 +33,15 @@ class Wanted(NamedTuple):
     columns: tuple[str, ...]
     digests: Both[bytes | None]
     loses: str
+    xmin: bytes | None  # where the write also destroys what was not compared, the row must be untouched
+
+
+class Row(NamedTuple):
+    digest: bytes
+    xmin: bytes
+    state: bytes
+    place: bytes
+    line: bytes
 
 
 class Survey:
@@ -50,7 +60,8 @@ class Survey:
         """Sorted, so that updates of the same columns share batches."""
         desk.run(f"""COPY (
             SELECT key, status, source_digest::VARCHAR AS source, target_digest::VARCHAR AS target,
-                   changed_on, accepted, list_transform({MISMATCHING_CELLS}, lambda c: c.column) AS differing
+                   {self._to}_xmin::VARCHAR AS xmin, coalesce(last_known_on, changed_on) AS changed_on, accepted,
+                   list_transform({MISMATCHING_CELLS}, lambda c: c.column) AS differing
             FROM {read_findings(findings)} WHERE {REAL} AND left_out IS NULL
             ORDER BY status, differing, TRY_CAST(key[1] AS DOUBLE), key[1]) TO {quote_text(str(file))} (FORMAT json)""")
 
@@ -83,7 +94,15 @@ class Survey:
             unsynced = action is Action.DELETE and finding["changed_on"] != self._to.other
             loses = "unsynced_deleted" if unsynced else "edits_overwritten" if edited_here else ""
             digests = Both.of(lambda side: finding[side] and finding[side].encode())
-            return Wanted(action, key, columns, digests, loses)
+            uncompared = action is Action.DELETE or not all(one.is_compared for one in self._transfer.copied)
+            return Wanted(
+                action,
+                key,
+                columns,
+                digests,
+                loses,
+                finding["xmin"].encode() if uncompared and finding["xmin"] else None,
+            )
         return None
 
     def _to_update(self, differing: list[str]) -> tuple[str, ...]:
@@ -102,7 +121,7 @@ class Survey:
             return link.each(lambda side: self._fetch(link.sessions[side], side, wanted))
 
     def _fetch(self, session: Session, side: Side, wanted: list[Wanted]) -> LiveRows:
-        """Each row's digest, whether it is soft-deleted, its place, and its values."""
+        """Each row's digest, xmin, state, place and values."""
         comparison, destination = self._comparison, self._plan.destination
         key = [field.forms[side].text for field in comparison.key]
         clauses = partial(comparison.clauses, side, deleted=None)
@@ -114,10 +133,20 @@ class Survey:
         own = [destination.place, *map(destination.column, destination.columns)]
         selected = [
             self._queries.digest(side),
-            f"{comparison.is_deleted(side) or 'false'} IS TRUE",
+            destination.column("xmin") if side is self._to and destination.table.has_xmin else "NULL",
+            f"CASE WHEN {comparison.is_deleted(side) or 'false'} THEN 'deleted' "
+            f"WHEN {self._in_another_slice(side)} THEN 'shared' ELSE 'live' END",
             *(own if side is self._to else ["''", *(self._transfer.selected() or ["NULL"])]),
         ]
         return LiveRows().fetch(session, key, keys, selected, clauses, self._identify)
+
+    def _in_another_slice(self, side: Side) -> str:
+        """One device's lack of a row is no reason to delete it from under another."""
+        if not (side is self._to is Side.SOURCE and self._choices.mode is Mode.MIRROR):
+            return "false"
+        others = (own for name, own in self._couple.config.targets.items() if name != self._couple.target)
+        slices = {RowSet(self._comparison.pairing, other.vars).filters.source or "true" for other in others}
+        return " OR ".join(slices) or "false"
 
     def _identify(self, key: bytes) -> bytes:
         if not self._comparison.local_key:
@@ -127,19 +156,23 @@ class Survey:
 
     def _change(self, wanted: Wanted, live: Both[LiveRows]) -> Change | None:
         account, to = self._plan.account, self._to
-        held = live.map(lambda rows: [line.split(b"\t", 3) for line in rows[self._identify(wanted.key)]])
-        alive = held.map(lambda rows: [row for row in rows if row[1] == b"f"])
-        digests = alive.map(lambda rows: [row[0] for row in rows])
+        held = live.map(lambda rows: [Row(*line.split(b"\t", 4)) for line in rows[self._identify(wanted.key)]])
+        alive = held.map(lambda rows: [row for row in rows if row.state != b"deleted"])
+        digests = alive.map(lambda rows: [row.digest for row in rows])
         changed = [side for side in Side if digests[side] != list(filter(None, [wanted.digests[side]]))]
+        if not changed and wanted.xmin and alive[to][0].xmin != wanted.xmin:
+            changed = [to]
         if any(held[side] and not alive[side] for side in Side):
             account.left_alone["soft-deleted"] += 1
         elif changed and digests.source == digests.target:
             account.left_alone["already in agreement"] += 1
         elif changed:
             account.skip(wanted.action, wanted.key, f"changed on the {' and the '.join(changed)} since the audit")
+        elif wanted.action is Action.DELETE and alive[to][0].state == b"shared":
+            account.skip(wanted.action, wanted.key, "it is in another target's slice too")
         else:
-            place, before = alive[to][0][2:] if alive[to] else (b"", b"")
-            values = alive[to.other][0][3] if alive[to.other] else b""
+            place, before = (alive[to][0].place, alive[to][0].line) if alive[to] else (b"", b"")
+            values = alive[to.other][0].line if alive[to.other] else b""
             return Change(wanted.key, wanted.columns, values, place.decode(), before, wanted.loses)
         return None
 

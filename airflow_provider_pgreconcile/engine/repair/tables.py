@@ -58,7 +58,7 @@ class PairRepair:
         refusals.check_slice(couple, unit, choices)
 
         key = [pair.columns[to].expression or pair.columns[to].name for pair in pairing.key]
-        clauses = partial(comparison.clauses, to, deleted=None)
+        clauses = partial(comparison.clauses, to, deleted=None) if comparison.filters[to] else None
         destination = Destination(couple.catalogs[to], pairing.stored[to], key, clauses)
         self._transfer = Transfer(pairing, to, destination)
         refusals.check_references(couple, units, pairing, self._transfer, to)
@@ -68,6 +68,7 @@ class PairRepair:
         self.plan.masked = pairing.masked & pairing.tables[to].columns.keys()
         same_version = couple.servers.source.version == couple.servers.target.version
         self.plan.arrives_as_sent = same_version and not self._transfer.converted
+        self.plan.reads_in_any_zone = all(one.receiver.type.name for one in self._transfer.converted)
         account.masked_key = [n for n, field in enumerate(comparison.key) if field.settings.mask]
 
     def survey(self, audited: RowOutcome, rows_at_a_time: int) -> None:
@@ -98,7 +99,13 @@ class PairRepair:
         selective = accepts or comparison.entry.until or comparison.may_lack or comparison.computed
         plain = comparison.unique_on(to.other) and destination.is_unique and not self._transfer.converted
         refers_to_itself = any(key.parent == destination.root for key in destination.parents)
-        if selective or not plain or refers_to_itself or self._audit.history.baselines(self._pair):
+        if (
+            selective
+            or not plain
+            or refers_to_itself
+            or destination.has_triggers
+            or self._audit.history.baselines(self._pair)
+        ):
             return
         if self._couple.catalogs[to].ask(f"SELECT FROM {destination.sql} LIMIT 1") != [[]]:
             return

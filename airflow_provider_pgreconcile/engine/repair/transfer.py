@@ -27,7 +27,12 @@ class Copied:
 
     @property
     def is_converted(self) -> bool:
-        return (self.sender.type, self.sender.declared_type) != (self.receiver.type, self.receiver.declared_type)
+        """A domain or a composite may have the same name on both sides, and yet be narrower on one."""
+        one, other = (
+            (column.type, column.declared_type, [(part.definition, part.labels) for part in column.type.walk()])
+            for column in (self.sender, self.receiver)
+        )
+        return one != other
 
 
 class Transfer:

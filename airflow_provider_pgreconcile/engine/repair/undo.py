@@ -54,7 +54,9 @@ def plan_undo(
                 session.end()
             with closing(live):
                 changes = filter(None, (_change(plan, action, entry, live[entry.identity]) for entry in some))
-                plan.changes[_OPPOSITES[action]].extend(sorted(changes, key=lambda change: change.columns))
+                plan.changes[_OPPOSITES[action]].extend(
+                    sorted(changes, key=_columns) if action is Action.UPDATE else changes
+                )
     return plan
 
 
@@ -65,6 +67,10 @@ def _committed(couple: Couple, batches: Mapping[str, Header]) -> Mapping[str, He
         SELECT id::text FROM unnest('{{{",".join(str(header.transaction) for header in batches.values())}}}'::xid8[]) id
         WHERE CASE WHEN id < pg_snapshot_xmax(pg_current_snapshot()) THEN pg_xact_status(id) = 'aborted' END""")
     return {path: header for path, header in batches.items() if (str(header.transaction),) not in aborted}
+
+
+def _columns(change: Change) -> tuple[str, ...]:
+    return change.columns
 
 
 def _up_to_limits(entries: Iterator[Entry]) -> Iterator[Entry]:
@@ -78,7 +84,7 @@ def _up_to_limits(entries: Iterator[Entry]) -> Iterator[Entry]:
 def _change(plan: TablePlan, done: Action, entry: Entry, rows: list[bytes]) -> Change | None:
     columns, now = plan.destination.columns, {line: place for place, line in (row.split(b"\t", 1) for row in rows)}
     as_repaired = next((line for line in now if checksum(line) == entry.after), None)
-    if (entry.before in now) if entry.before else not now:
+    if not now if done is Action.INSERT else entry.before in now:
         plan.account.left_alone["already as before the repair"] += 1
     elif done is Action.DELETE and not now:
         return Change(entry.identity, columns, entry.before)

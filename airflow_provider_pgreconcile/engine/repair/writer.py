@@ -12,14 +12,14 @@ import psycopg
 from ..lanes import attempt
 from ..model import Action, Both, Failure
 from ..postgres.pool import Pool
-from ..postgres.session import Session, name_of_error
+from ..postgres.session import Session, name_of_error, was_raised_by_a_function
 from .changes import Change, ChangeList, TablePlan, in_batches
 from .journal import Journal
 from .order import steps
-from .statements import Outcome, Statements, SwallowedError
+from .statements import REFUSED_BY_TRIGGER, Outcome, RowRefusedError, Statements
 
 # Classes of error that one row can cause: its data, a constraint, a trigger, a size.
-_OF_A_ROW = ("09", "22", "23", "27", "38", "39", "44", "54", "P0")
+_OF_A_ROW = ("09", "22", "23", "27", "38", "39", "44", "54")
 _MOST_FAILURES_IN_A_ROW = 200
 
 
@@ -29,7 +29,6 @@ class Writer:
         self._plan = plan
         self._action = action
         self._failures_in_a_row = 0
-        self._last_reason = ""
 
     @property
     def has_given_up(self) -> bool:
@@ -65,19 +64,17 @@ class Writer:
         self, connection: psycopg.Connection[object], write: Callable[[list[Change]], Outcome], batch: list[Change]
     ) -> Outcome:
         """Halves a batch that fails, until the rows at fault are alone."""
-        if self.has_given_up:
-            reason = f"not tried after {_MOST_FAILURES_IN_A_ROW} rows in a row failed; the last: {self._last_reason}"
-            return Outcome(failed=[(change, reason) for change in batch])
         try:
             with connection.transaction():
                 outcome = write(batch)
-        except (psycopg.Error, SwallowedError) as error:
-            if isinstance(error, psycopg.Error) and not (error.sqlstate or "").startswith(_OF_A_ROW):
+        except (psycopg.Error, RowRefusedError) as error:
+            reason = _reason(error)
+            if reason is None:
                 raise
-            if len(batch) == 1:
+            if len(batch) == 1 or self.has_given_up:
                 self._failures_in_a_row += 1
-                self._last_reason = _reason(error)
-                return Outcome(failed=[(batch[0], self._last_reason)])
+                reason += f", in a batch after {_MOST_FAILURES_IN_A_ROW} rows in a row had failed" * (len(batch) > 1)
+                return Outcome(failed=[(change, reason) for change in batch])
             outcome, half = Outcome(), len(batch) // 2
             for part in (batch[:half], batch[half:]):
                 outcome.add(self._isolating(connection, write, part))
@@ -86,10 +83,14 @@ class Writer:
         return outcome
 
 
-def _reason(error: psycopg.Error | SwallowedError) -> str:
-    """Postgres' own message may quote values."""
-    if isinstance(error, SwallowedError) or (error.sqlstate or "").startswith("P0"):
-        return "a trigger refused it"
+def _reason(error: psycopg.Error | RowRefusedError) -> str | None:
+    """None unless a row can be at fault. Postgres' own message may quote values."""
+    if isinstance(error, RowRefusedError):
+        return str(error)
+    if was_raised_by_a_function(error):
+        return REFUSED_BY_TRIGGER
+    if not (error.sqlstate or "").startswith(_OF_A_ROW):
+        return None
     subject = error.diag.constraint_name or error.diag.column_name
     return name_of_error(error) + (f" on {subject}" if subject else "")
 

@@ -14,7 +14,8 @@ from pathlib import Path
 from ..config import Accept
 from ..errors import AuditError
 from ..history import History
-from ..model import Baseline, Both, LeftOut, Pair, RowOutcome, Shard, Side, Unit, digest
+from ..model import MISSING, Baseline, Both, LeftOut, Pair, RowOutcome, Shard, Side, Unit, digest
+from ..postgres.forms import Carrier
 from ..postgres.pool import Link
 from ..postgres.tables import Table
 from ..progress import Progress
@@ -164,6 +165,15 @@ class RowDiff:
         dated = self._ledger.dated(findings, self._only_flagged)
         self._recorder.record(desk, self._acceptances.apply(desk, dated), self._scratch)
 
+    def _hints(self) -> list[str]:
+        recorder = self._recorder
+        hints = list(recorder.clues.hints(recorder.mismatches_by_column))
+        has_text = any(field.forms.source.carrier is Carrier.TEXT for field in self.comparison.key)
+        if has_text and {tally.status for tally in recorder.tallies()} >= set(MISSING) and not self.comparison.keyless:
+            with self._tools.bench.desk((), large=True) as desk:
+                hints += recorder.clues.key_hints(desk, list(recorder.open_files.values()))
+        return hints
+
     def _resolved(self) -> int:
         if self._ledger and self._past.ledgers and self._recorder.open_files:
             with self._tools.bench.desk((), large=True) as desk:
@@ -188,6 +198,8 @@ class RowDiff:
             full_scan_because=look.full_scan_because,
             history_loss=self._ledger.loss if self._ledger else None,
             basis=basis_of(self._queries, databases, self._tools.accept, self._pair),
+            taken_at=look.taken_at,
+            hints=self._hints(),
             rows=look.rows,
             keys=keys,
             same=unrecorded + recorder.settled,

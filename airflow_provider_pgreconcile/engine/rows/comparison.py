@@ -82,6 +82,7 @@ class Comparison(RowSet):
             normalizers={field.name: rule for field in self.fields if (rule := describe_rules(field.settings))},
             filters=self.filters,
             gravest=self.gravest,
+            masked=[field.name for field in self.fields if field.settings.mask],
             computed=self.computed,
             deleted_when=self.deleted,
             allow_missing=self.may_lack,

@@ -9,7 +9,7 @@ from ..model import Baseline, Both, ChangedOn, Scope, Side, Snapshot, Status
 from ..sqltext import quote_text
 from ..store import Store
 from .past import Past
-from .stored import REAL, read_findings, timestamp
+from .stored import REAL, read_findings, read_findings_of_any_age, timestamp
 from .workbench import Desk
 
 _UNKNOWN, _BOTH = f"'{ChangedOn.UNKNOWN}'", f"'{ChangedOn.BOTH}'"
@@ -43,13 +43,16 @@ class Ledger:
                     "this run. Leave it to keep_runs to delete old runs."
                 )
         if alike:
-            parts = (f"SELECT {columns} FROM {read_findings(files)} WHERE {REAL}" for columns, files in alike.items())
+            parts = (
+                f"SELECT {columns} FROM {read_findings_of_any_age(files)} WHERE {REAL}"
+                for columns, files in alike.items()
+            )
             # Rows without a key that differ only in a masked column share an id.
             desk.run(f"""COPY (
                 SELECT id, min(first_seen) AS seen, bool_or(reported) AS reported,
                        coalesce(count(covered_part) FILTER (reported) // nullif(count(DISTINCT covered_part), 0), 0)
                            AS covered,
-                       bool_and(still_new) AS still_new,
+                       any_value(known_on) AS known_on, bool_and(still_new) AS still_new,
                        any_value(was) FILTER (covered_part IS NOT NULL) AS was
                 FROM ({" UNION ALL ".join(parts)}) GROUP BY id) TO {quote_text(str(scratch / "ledger.parquet"))}""")
             self._earlier = read_findings([scratch / "ledger.parquet"])
@@ -58,6 +61,7 @@ class Ledger:
         """A finding that was left out before any report showed it has no state."""
         return f"""
             {self._id(baseline.scope)} AS id, first_seen, state IS NOT NULL AS reported,
+            coalesce(last_known_on, nullif(changed_on, {_UNKNOWN})) AS known_on,
             {number if baseline in self._past.covered else "NULL::INTEGER"} AS covered_part,
             state IS NULL OR {baseline.run_id == self._run_id} AND state = 'new' AS still_new,
             if({baseline.hashing == self._past.hashing},
@@ -73,10 +77,13 @@ class Ledger:
             seen, is_new = f"coalesce(seen, {seen})", "coalesce(still_new, true)"
             changed_on = f"if(earlier.id IS NULL, {changed_on}, {_carried_direction()})"
             change = f"if(earlier.id IS NULL, {change}, if(was.status = status, was.change, NULL))"
+        # Not sure enough to report, but enough to keep a repair from overwriting an edit.
+        last_known_on = f"if(({changed_on}) = {_UNKNOWN}, known_on, NULL)" if self._earlier else "NULL"
         return f"""
             SELECT found.*, if({REAL}, {seen}, NULL) AS first_seen,
                    if({REAL}, if({is_new}, if(left_out IS NULL, 'new', NULL), 'still_open'), NULL) AS state,
-                   if({REAL}, {changed_on}, NULL) AS changed_on, ({change})::VARCHAR AS change
+                   if({REAL}, {changed_on}, NULL) AS changed_on, ({change})::VARCHAR AS change,
+                   {last_known_on}::VARCHAR AS last_known_on
             FROM {joined}"""
 
     def resolved(self, desk: Desk, tonight: list[Path]) -> int:

@@ -6,6 +6,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from itertools import chain
 from pathlib import Path
 
@@ -46,6 +47,7 @@ class Look:
         self._fetcher: Fetcher
         self._spared: Side | None = None
         self.snapshots: Both[Snapshot]
+        self.taken_at: Both[datetime] | None = None
         self.rows = Both(0, 0)
         self.deleted = Both(0, 0)
         self.source_keys = 0  # known only where neither side has a unique key
@@ -54,6 +56,7 @@ class Look:
 
     def locate(self, reader: Reader, since: Past | None = None) -> bool:
         """Whether any row may differ. With `since`, rows that have not been written since are left unread if can be."""
+        self.taken_at = reader.times()
         for side in Side:
             reader.begin(side, self._snapshot_query(side), [self._comparison.tables[side]])
         if any(map(self._census, Side)):
@@ -150,6 +153,8 @@ class Look:
     @staticmethod
     def glance_at(looks: Sequence[Look], reader: Reader) -> list[bool]:
         """Completes in one round trip those of many looks at small tables that find them equal."""
+        for look in looks:
+            look.taken_at = reader.times()
         statements = Both.of(lambda side: [look._glance(side) for look in looks])
         for side in Side:
             # A table that is locked is left to its own turn, where its wait holds up no other.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import datetime, timezone
 
 from ..model import Both, Side
 from ..postgres.pool import Link
@@ -16,6 +17,11 @@ from ..postgres.tables import Table
 class Reader:
     link: Link
     shared: SharedSnapshot | None = None  # of the source
+
+    def times(self) -> Both[datetime]:
+        """Of the snapshots of transactions that begin now."""
+        now = datetime.now(timezone.utc)
+        return Both(self.shared.taken_at if self.shared else now, now)
 
     def begin(self, side: Side, opening: str, tables: Iterable[Table], impatient: bool = False) -> None:
         snapshot = self.shared.name if self.shared and side is Side.SOURCE else ""

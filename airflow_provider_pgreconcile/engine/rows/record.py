@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections import Counter
 from datetime import datetime, timezone
 from pathlib import Path
@@ -16,12 +15,13 @@ from ..sqltext import quote_text
 from ..store import Store
 from .accept import Acceptances
 from .comparison import Comparison
+from .excerpts import changed_paths, excerpt, excerpts
+from .hints import Clues
 from .queries import FIRST_ROUTE
 from .stored import KEY_ID, read_findings, timestamp
 from .workbench import Desk
 
 SAMPLE_SIZE = 200  # for each status
-_SHOWN_CHARACTERS = 300
 _CELLS_PER_ROW_GROUP = 200_000  # a group is in memory until it is written
 
 
@@ -39,6 +39,8 @@ class Recorder:
         self._in_grace = _in_grace(comparison.entry, now)
         self._counts: Counter[Tally] = Counter()
         self._sample: dict[Status, list[Finding]] = {}
+        self._documents = {field.name for field in comparison.fields if field.forms.source.is_json}
+        self.clues = Clues(comparison)
         self.files: list[str] = []
         self.open_files: dict[str, Path] = {}  # those with real findings, each with its local copy
         self.routes: set[int] = set()
@@ -105,6 +107,7 @@ class Recorder:
             cells = f"SELECT unnest(cells) AS cell FROM {findings} WHERE {_reported(Status.VALUE_MISMATCH)}"
             by_column = f"SELECT cell.column, count(*) FROM ({cells}) WHERE cell.status = '{Status.VALUE_MISMATCH}'"
             self.mismatches_by_column.update(dict(desk.run(f"{by_column} GROUP BY ALL")))
+            self.clues.gather(desk, f"FROM {findings} WHERE {_reported(Status.VALUE_MISMATCH)}")
         return gravest, any_real
 
     def _extend_sample(self, desk: Desk, findings: str, status: Status, gravest: Severity) -> None:
@@ -126,12 +129,17 @@ class Recorder:
         kept.sort(key=lambda finding: (finding.in_grace, bool(finding.accepted), -finding.severity.rank))
         del kept[SAMPLE_SIZE:]
 
+    def _cell(self, stored: dict[str, Any]) -> Cell:
+        values: Both[str | None] = Both(stored["source"], stored["target"])
+        paths = changed_paths(values) if stored["column"] in self._documents else []
+        return Cell.model_validate(stored | {"values": excerpts(values), "paths": paths})
+
     def _for_display(self, row: dict[str, Any]) -> Finding:
         masks = (field.settings.mask for field in self._comparison.key)
         shown = {
-            "key": [MASK if masked else _excerpt(value, 0) for value, masked in zip(row["key"], masks, strict=True)],
+            "key": [MASK if masked else excerpt(value) for value, masked in zip(row["key"], masks, strict=True)],
             "rows": Both(row["source_rows"], row["target_rows"]),
-            "cells": [Cell.model_validate(cell | {"values": _excerpts(cell)}) for cell in row["cells"]],
+            "cells": list(map(self._cell, row["cells"])),
             "first_seen": row["first_seen"] and row["first_seen"].replace(tzinfo=timezone.utc),
             "is_new": row["state"] == "new",
             "accepted": self._acceptances.reason(row["accept"]) if row["accepted"] else None,
@@ -155,18 +163,3 @@ def _in_grace(policy: RowPolicy, now: datetime) -> str:
 
 
 _SEVERITY_RANK = f"list_position({[str(severity) for severity in Severity]}, severity)"
-
-
-def _excerpts(cell: dict[str, Any]) -> Both[str | None]:
-    """Long values are cut to the place where they begin to differ."""
-    values: Both[str | None] = Both(cell["source"], cell["target"])
-    agree_up_to = len(os.path.commonprefix([value or "" for value in values]))  # noqa: RUF071 - these are not paths
-    start = agree_up_to - _SHOWN_CHARACTERS // 4 if agree_up_to > _SHOWN_CHARACTERS // 2 else 0
-    return values.map(lambda value: _excerpt(value, start))
-
-
-def _excerpt(value: str | None, start: int) -> str | None:
-    if value is None or (not start and len(value) <= _SHOWN_CHARACTERS):
-        return value
-    end = start + _SHOWN_CHARACTERS
-    return f"{'…' if start else ''}{value[start:end]}{'…' if end < len(value) else ''}"

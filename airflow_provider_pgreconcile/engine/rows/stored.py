@@ -20,6 +20,11 @@ def read_findings(files: Iterable[Path]) -> str:
     return f"read_parquet([{paths}], hive_partitioning = false, union_by_name = true)"
 
 
+def read_findings_of_any_age(files: Iterable[Path]) -> str:
+    """With the columns that those of version 0.1 lack."""
+    return f"(FROM {read_findings(files)} UNION ALL BY NAME (SELECT NULL::VARCHAR AS last_known_on LIMIT 0))"
+
+
 def timestamp(moment: datetime) -> str:
     return f"make_timestamp({round(moment.timestamp() * 10**6)})"
 

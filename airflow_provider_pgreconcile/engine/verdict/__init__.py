@@ -74,6 +74,7 @@ def conclude(
     gaps = {name: own for check in checks for name, own in check.outcome.gaps.items()}
     return AuditResult(
         run=plan.run,
+        is_partial=plan.is_partial,
         targets=plan.targets,
         unreachable=attendance.unreachable,
         offline=attendance.offline,

@@ -37,8 +37,16 @@ def judge_table(policy: RowPolicy, rows: RowOutcome, schema: SchemaOutcome, is_r
     if rows.history_loss:
         reasons.append(Reason(verdict=Verdict.ERROR, text=rows.history_loss))
     reasons += drift_reasons(policy, schema.drift)
-    hints, overdue = list(_hints(rows)), _overdue(policy, counting)
-    return TableResult(rows=rows, drift=schema.drift, reasons=reasons, hints=hints, overdue=overdue)
+    return TableResult(
+        rows=rows,
+        drift=schema.drift,
+        reasons=reasons,
+        hints=[*_hints(rows), *rows.hints],
+        overdue=_overdue(policy, counting),
+        without_grace=list(Status)
+        if policy.strict
+        else [one for one in MISSING if _why_no_grace(policy, counting, one)],
+    )
 
 
 def _too_few_rows(entry: TableEntry, rows: RowOutcome) -> Iterator[Reason]:

@@ -1,0 +1,56 @@
+"""The report as one page that needs nothing else. These modules choose what it shows; the templates hold its markup."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from functools import cache
+from importlib.resources import files
+from typing import TYPE_CHECKING
+
+from ... import __version__
+from ...engine.model import GroupState, Status, Verdict
+from .. import wording
+from ..report import Report
+from . import charts, marks, overview
+from .selection import Need, select
+
+if TYPE_CHECKING:
+    import jinja2
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    import jinja2  # so that the databases can be set to work first
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": "{:,}".format, "visible": wording.visible, "utc": wording.describe_time}
+    environment.globals |= {"wording": wording, "charts": charts, "marks": marks, "overview": overview}
+    environment.globals |= {kind.__name__: kind for kind in (GroupState, Need, Status, Verdict)}
+    return environment
+
+
+def load_template() -> jinja2.Template:
+    for always_shown in ("macros", "coverage", "method"):
+        _environment().get_template(f"{always_shown}.html")
+    return _environment().get_template("report.html")
+
+
+def render_html(report: Report) -> str:
+    assets = files(__name__) / "templates"
+    style, script = (assets.joinpath(name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
+    return load_template().render(
+        report=report,
+        result=report.result,
+        selection=select(report),
+        style=style,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        version=__version__,
+    )
