@@ -1,13 +1,22 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= 3.10
+NEWEST_PYTHON ?= 3.14
 BIN := .venv/bin
 
-.PHONY: demo test lint bench schema
+.PHONY: demo test test-distributed test-oldest test-newest lint bench schema
 
 demo: .venv/installed
 	@$(BIN)/python -m dev.demo
 
 test: lint
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+test-distributed: .work/distributed/installed
+	.work/distributed/bin/python -m pytest --override-ini=addopts=--import-mode=importlib --timeout=900 tests/distributed
+
+# The lowest version of each dependency on Python 3.10, and the highest on the newest Python that Airflow supports.
+test-oldest test-newest: test-%: .work/%/installed
+	.work/$*/bin/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -28,6 +37,17 @@ $(BIN)/uv:
 
 .venv/installed: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[dev]'
+	@touch $@
+
+.work/distributed/installed: EXTRAS = distributed
+.work/oldest/installed .work/newest/installed: EXTRAS = openlineage,test
+.work/oldest/installed: PYTHON = $(OLDEST_PYTHON)
+.work/oldest/installed: PINS = --constraint .work/oldest/lowest.txt
+.work/newest/installed: PYTHON = $(NEWEST_PYTHON)
+.work/%/installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) $(@D)
+	sed -n '/^dependencies/,/^]/s/ *"\([a-z-]*\)[^"]*>=\([0-9.]*\)".*/\1==\2/p' $< > $(@D)/lowest.txt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python $(PINS) --editable '.[$(EXTRAS)]'
 	@touch $@
 
 # An environment of their own, because tlf-pgreconcile also installs a `pgreconcile` command.

@@ -10,4 +10,6 @@ def get_provider_info() -> dict[str, object]:
         "description": "Check that two Postgres databases agree.",
         "versions": [__version__],
         "operators": [{"integration-name": "PgReconcile", "python-modules": [f"{__name__}.operators"]}],
+        "sensors": [{"integration-name": "PgReconcile", "python-modules": [f"{__name__}.sensors"]}],
+        "extra-links": [f"{__name__}.links.ReportLink"],
     }

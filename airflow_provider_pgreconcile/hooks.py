@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from copy import copy
 from functools import partial
-from pathlib import Path
 from typing import Any, NoReturn, cast
 from urllib.parse import urlsplit
 
@@ -15,14 +14,22 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 
 from .connections import default_keywords, direct_connector
 from .engine.config import Database, FullConfig
-from .engine.errors import AuditError, ConfigError
+from .engine.errors import AuditError, ConfigError, ConnectionFailedError
 from .engine.model import Side, database_label
 from .engine.postgres.session import Connect
 from .engine.store import Store
 
 
 def connectors(config: FullConfig, targets: Sequence[str] = ()) -> dict[str, Connect]:
-    return {name: _connector(name, database) for name, database in config.databases.chosen(targets).items()}
+    """A target that the config lacks is an error of its own, and the others go on."""
+    known = [name for name in targets if name in config.targets]
+    chosen = config.databases.chosen(known) if known or not targets else {str(Side.SOURCE): config.databases.source}
+    unknown = {
+        f"{name} (unknown)": partial(_refuse, f"The config has no target '{name}'. Add it, or correct its name.")
+        for name in targets
+        if name not in known
+    }
+    return {name: _connector(name, database) for name, database in chosen.items()} | unknown
 
 
 def _connector(name: str, database: Database) -> Connect:
@@ -42,7 +49,13 @@ def _connector(name: str, database: Database) -> Connect:
 
     def connect() -> psycopg.Connection[Any]:
         # A hook holds one connection at a time, and the engine's threads each open their own.
-        return cast("psycopg.Connection[Any]", copy(hook).get_conn())
+        try:
+            return cast("psycopg.Connection[Any]", copy(hook).get_conn())
+        except psycopg.Error:
+            raise
+        except Exception as error:  # from a cloud's client, whose message may quote a secret
+            message = f"The connection '{conn_id}' raised {type(error).__name__}. Check its extras and its provider."
+            raise ConnectionFailedError(name, message, refused=True) from None
 
     return connect
 
@@ -51,11 +64,9 @@ def _refuse(message: str) -> NoReturn:
     raise ConfigError(message)
 
 
-def open_store(output_dir: str, name: str, airflow_home: Path) -> Store:
+def open_store(output_dir: str, name: str) -> Store:
     """A URL such as `s3://conn_id@bucket/path` takes its credentials from that Airflow connection."""
     url = urlsplit(output_dir)
-    if not url.scheme:
-        return Store.at(str(airflow_home / Path(output_dir).expanduser()), name)
     if not url.username or url.password:
         return Store.at(output_dir, name)
     try:

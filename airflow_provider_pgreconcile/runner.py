@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 from .engine.audit import Audit
 from .engine.errors import AuditError
@@ -23,13 +24,13 @@ log = logging.getLogger(__name__)
 _IN_THE_HISTORY = {"tables": {"__all__": {"rows": {"baselines"}}}, "aggregates": {"__all__": {"outcome": {"gaps"}}}}
 
 
-def run_audit(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
+def run_audit(audit: Audit, run: Run, only: Sequence[str] = (), now: datetime | None = None) -> AuditResult:
     audit.store.start(run)
     plan = audit.count_unassigned(audit.plan(run, only))
     schemas = audit.compare_schemas(plan.units)
     with ThreadPoolExecutor() as meanwhile:
         meanwhile.submit(load_template)
-        rows, aggregates = audit.compare_rows(plan.units), audit.check_aggregates(plan.checks)
+        rows, aggregates = audit.compare_rows(plan.units, now), audit.check_aggregates(plan.checks, now)
     return conclude(audit.config, plan, schemas, rows, aggregates)
 
 
@@ -103,7 +104,7 @@ def publish(
         return Report(result.with_error(error), samples, groups)
     try:
         if history:
-            history.prune(run, keep_runs)
+            history.prune(result, keep_runs)
     except AuditError as error:
         log.warning("Old runs were not deleted. %s", error)
     return report

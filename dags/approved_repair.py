@@ -11,6 +11,7 @@ audit = {
     "target_conn_id": "device",
     "tables": [{"source_table": "finance.payments", "key_columns": "id", "mode": "upsert"}],
     "strict": True,
+    "output_dir": "{{ var.value.get('pgreconcile_output_dir', 'pgreconcile-runs') }}",
 }
 
 with DAG("approved_repair"):

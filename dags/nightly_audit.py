@@ -20,19 +20,4 @@ with DAG("device_sync", schedule="0 1 * * *"):
     upload_submitted_forms()
 
 with DAG("nightly_audit", schedule=device_synced):
-    PgReconcileTaskGroup(
-        group_id="audit",
-        source_conn_id="central",
-        target_conn_id="device",
-        tables=[
-            {
-                "source_table": "public.*",
-                "column_settings": {
-                    "damage": {"normalizer": "normalize_casing", "severity": "high"},
-                    "visited": {"normalizer": "normalize_date", "date_order": "dmy"},
-                    "ward": {"normalizer": "normalize_devanagari_digits"},
-                    "phone": {"normalizer": "normalize_phone_number", "mask": True},
-                },
-            }
-        ],
-    )
+    PgReconcileTaskGroup(group_id="audit", source_conn_id="central", target_conn_id="device", config="inspections.yaml")

@@ -1,4 +1,4 @@
-"""A real Airflow with a SQLite database, in a folder of its own."""
+"""A real Airflow, by default with a SQLite database, in a folder of its own."""
 
 import os
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 class AirflowHome:
-    def __init__(self, folder: Path, dags: Path) -> None:
+    def __init__(self, folder: Path, dags: Path, settings: dict[str, str] | None = None) -> None:
         self.folder = folder
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
         self.environment = inherited | {
@@ -15,6 +15,7 @@ class AirflowHome:
             "AIRFLOW__CORE__DAGS_FOLDER": str(dags),
             "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
             "NO_COLOR": "1",
+            **(settings or {}),
         }
         self.run("db", "migrate").check_returncode()
 

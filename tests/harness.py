@@ -12,12 +12,11 @@ import yaml
 from airflow_provider_pgreconcile.connections import direct_connectors
 from airflow_provider_pgreconcile.engine.audit import Audit
 from airflow_provider_pgreconcile.engine.config import load_config
-from airflow_provider_pgreconcile.engine.model import Shard, Status
+from airflow_provider_pgreconcile.engine.model import Status
 from airflow_provider_pgreconcile.engine.rows.locate import Tuning
 from airflow_provider_pgreconcile.engine.store import Store, new_run
-from airflow_provider_pgreconcile.engine.verdict import conclude
 from airflow_provider_pgreconcile.reports.terminal import render_terminal
-from airflow_provider_pgreconcile.runner import publish
+from airflow_provider_pgreconcile.runner import publish, run_audit
 from dev.cluster import Cluster, free_port
 
 _numbers = itertools.count()
@@ -100,15 +99,11 @@ class Databases:
     def audit(self, *tables, strategy="default", at=None, only=(), run=None, as_of=None, **settings):
         chosen = STRATEGIES[strategy]
         config = load_config(self.settings(*tables, **chosen.settings, **settings))
+        for entry in config.tables:
+            entry.shards = max(entry.shards, chosen.shards)
         store = Store.at(config.output_dir, config.name)
         with Audit(config.without_databases(), direct_connectors(config), store, chosen.tuning) as audit:
-            store.start(run := run or new_run(config.name, at, as_of=as_of))
-            plan = audit.count_unassigned(audit.plan(run, only))
-            shards = [Shard(number, chosen.shards) for number in range(chosen.shards)]
-            units = [unit.model_copy(update={"shard": shard}) for unit in plan.units for shard in shards]
-            schemas, rows = audit.compare_schemas(plan.units), audit.compare_rows(units, at)
-            aggregates = audit.check_aggregates(plan.checks, at)
-        result = conclude(config, plan.model_copy(update={"units": units}), schemas, rows, aggregates)
+            result = run_audit(audit, run or new_run(config.name, at, as_of=as_of), only, at)
         return Audited(publish(result, store, config.keep_runs), store)
 
 

@@ -96,7 +96,7 @@ class Audit:
         def work() -> Plan:
             plans = self.for_each_target(targets or self.couples, lambda couple: attempt(partial(plan_for, couple)))
             plan = merge_plans(run, plans)
-            is_partial = bool(only) or run.is_recheck or len(self.couples) < len(self.config.targets)
+            is_partial = bool(only) or run.is_recheck or not self.couples.keys() >= self.config.targets.keys()
             memory = self.history.memory.model_copy(update={"gaps": {}})  # the checks read those for themselves
             plan = plan.model_copy(update={"memory": memory, "is_partial": is_partial})
             return restrict(plan, only) if only else plan
@@ -111,7 +111,7 @@ class Audit:
         return plan.model_copy(update={"unassigned": side_by_side(count, [plan.units], 1, self.stop)[0]})
 
     def compare_schemas(self, units: Sequence[Unit]) -> list[SchemaOutcome]:
-        own = _by_target(units)
+        own = _by_target([unit for unit in units if not unit.shard.number])
         found = self.for_each_target(own, lambda couple: SchemaStep(couple).compare(own[couple.target]))
         return [outcome for outcomes in found.values() for outcome in outcomes]
 

@@ -11,7 +11,7 @@ from datetime import timedelta
 from functools import reduce
 
 from .errors import AuditError
-from .model import FORMAT_VERSION, AuditResult, Baseline, Memory, Pair, Record, Run, RunPoint
+from .model import FORMAT_VERSION, AuditResult, Baseline, Memory, Pair, Record, Run, RunPoint, Verdict
 from .store import RESULT_FILE, START_FILE, Store, new_run, start_of
 
 _FOLDER = "history"
@@ -88,17 +88,22 @@ class History:
         )
         self._store.write(f"{_FOLDER}/{new_run(run.name).id}.json", index.model_dump_json())
 
-    def prune(self, current: Run, keep: int | None) -> None:
+    def prune(self, result: AuditResult, keep: int | None) -> None:
         """Deletes all but the newest runs, except for findings that a baseline still refers to. It follows `add`."""
         self._store.delete(self._indexes)
         if keep is None:
             return
+        current = result.run
         kept = {current.id}
         for rechecks in (False, True):  # a few rechecks must not push out the audits
             kept.update(sorted(run.id for run in self._finished.values() if run.is_recheck == rechecks)[-keep:])
         unfinished = set(self._run_ids) - self._finished.keys()
         running = {run_id for run_id in unfinished if current.started_at - start_of(run_id) < _LONGEST_RUN}
         needed = {path for baseline in self._all() for path in baseline.files}
+        # What earlier attempts at a table left, such as each look of a sensor.
+        used = {path for rows in result.row_outcomes for path in (*rows.findings_files, *rows.sample_files)}
+        if not (running or result.verdict is Verdict.ERROR):
+            self._store.delete(set(self._store.files_in(f"{current.id}/findings")) - used - needed)
         for run_id in set(self._run_ids) - kept - running:
             files = set(self._store.files_in(run_id))
             if f"{run_id}/{START_FILE}" not in files:

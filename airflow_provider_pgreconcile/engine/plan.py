@@ -10,7 +10,7 @@ from .config import PairedTables, TableEntry
 from .couple import Couple
 from .errors import AuditError, closest, did_you_mean
 from .listing import Listing
-from .model import Both, Drift, Failure, Outcome, Pair, Plan, Run, Side, TableName, Unit
+from .model import Both, Drift, Failure, Outcome, Pair, Plan, Run, Shard, Side, TableName, Unit
 from .names import TableReference, fold
 from .pairing import named_columns
 from .postgres.pool import on_both_sides
@@ -53,9 +53,16 @@ class Planner:
         for match in matches:
             if match.target and match.entry not in faulty:
                 entry, names = self._config.tables[match.entry], Both(match.source, match.target)
-                units.append(self._unit(run, match.entry, entry, names, repeat=repeats[match.source, match.target]))
+                unit = self._unit(run, match.entry, entry, names, repeat=repeats[match.source, match.target])
+                units += [
+                    unit.model_copy(update={"shard": Shard(n, entry.shards)}, deep=n > 0) for n in range(entry.shards)
+                ]
                 repeats[match.source, match.target] += 1
-        plan = Plan(run=run, targets=[self._target], units=units, drift=drift)
+        addresses = {
+            str(Side.SOURCE): self._catalogs.source.server.address,
+            self._target: self._catalogs.target.server.address,
+        }
+        plan = Plan(run=run, targets=[self._target], units=units, drift=drift, addresses=addresses)
         plan.unresolved.extend(self._unresolved(self._config.tables[n], message) for n, message in self._failures)
         self._add_checks(plan)
         return plan
@@ -92,6 +99,10 @@ class Planner:
         check: str | None = None,
     ) -> Unit:
         used = {name for sql in entry.sql(Side.SOURCE) for name in var_names(sql)}
+        # In a fleet the source holds all slices, so the target tells the size of one.
+        table = (
+            self._catalogs.target.tables.get(names.target) if used else self._catalogs.source.tables.get(names.source)
+        )
         return Unit(
             run=run,
             entry=position,
@@ -99,6 +110,7 @@ class Planner:
             source_table=names.source,
             slice={name: self._config.targets[self._target].vars[name] for name in sorted(used)},
             targets={self._target: names.target},
+            bytes=table.estimated_bytes if table and table.stored_here else None,
             repeat=repeat,
             check=check,
         )
@@ -211,9 +223,10 @@ def merge_plans(run: Run, plans: Mapping[str, Plan | Failure]) -> Plan:
     for plan in (plan for plan in plans.values() if isinstance(plan, Plan)):
         for unit in plan.units + plan.checks:
             shared = units.setdefault(
-                (unit.check, unit.entry, unit.source_table, unit.repeat, *unit.slice.items()), unit
+                (unit.check, unit.shard, unit.entry, unit.source_table, unit.repeat, *unit.slice.items()), unit
             )
             shared.targets.update(unit.targets)
+        merged.addresses.update(plan.addresses)
         merged.unresolved.extend(plan.unresolved)
         for position, drift in plan.drift.items():
             merged.drift.setdefault(position, []).extend(drift)

@@ -33,6 +33,12 @@ _TIME_IN_ID = "%Y%m%dT%H%M%S.%fZ"
 _RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{4}")
 
 
+class _Start(Record):
+    format_version: int = FORMAT_VERSION
+    name: str
+    owner: list[str] | None = None
+
+
 def new_run(
     name: str, started_at: datetime | None = None, is_recheck: bool = False, as_of: datetime | None = None
 ) -> Run:
@@ -107,7 +113,11 @@ class Store:
     def start(self, run: Run) -> None:
         """Marks the run's folder as ours. It also settles the digest key, before tasks could each make their own."""
         _ = self.digest_key
-        self.write(f"{run.id}/{START_FILE}", json.dumps({"format_version": FORMAT_VERSION, "name": run.name}))
+        self.write(f"{run.id}/{START_FILE}", _Start(name=run.name, owner=run.owner).model_dump_json())
+
+    def owner_of(self, run_id: str) -> list[str] | None:
+        start = self.load(_Start, f"{run_id}/{START_FILE}") if _RUN_ID.fullmatch(run_id) else None
+        return start.owner if start else None
 
     def check_started(self, run: Run) -> None:
         with self._errors_explained("read", run.id):

@@ -1,15 +1,15 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from urllib.parse import urlsplit
 
-from airflow.sdk import BaseOperator, Context, ObjectStoragePath, Variable
+from airflow.sdk import BaseOperator, Context, ObjectStoragePath
 from airflow.sdk.exceptions import AirflowFailException
 
 from ..engine.errors import ConfigError, ConnectionFailedError
@@ -17,13 +17,11 @@ from ..engine.errors import ConfigError, ConnectionFailedError
 if TYPE_CHECKING:
     from ..engine.audit import Audit
     from ..engine.config import ConfigSource, FullConfig
-    from ..engine.model import AuditResult, Failure, Run
+    from ..engine.model import Failure, Run
     from ..engine.store import Store
-    from ..reports.report import Report
 
 T = TypeVar("T")
 
-SUMMARY_KEY = "summary"
 _SECONDS_BETWEEN_LOG_LINES = 15
 # Arguments that are keys of the config too.
 _CONFIG_KEYS = (
@@ -41,12 +39,20 @@ class AuditOperator(BaseOperator):
     :param source_conn_id: The Postgres connection of the source. Replaces the config's ``databases.source``.
     :param target_conn_id: Likewise for the target.
     :param target_conn_ids: In its place, a fleet. Each target is named after its connection.
+    :param only_targets: Names of targets. Default: those that the triggering asset events name, or else all.
     :param as_of: Where the windows of aggregates end. Default: the run's date.
 
     Each other argument replaces the config's key of that name; ``vars`` adds to it.
     """
 
-    template_fields: Sequence[str] = ("source_conn_id", "target_conn_id", "target_conn_ids", "as_of", *_CONFIG_KEYS)
+    template_fields: Sequence[str] = (
+        "source_conn_id",
+        "target_conn_id",
+        "target_conn_ids",
+        "only_targets",
+        "as_of",
+        *_CONFIG_KEYS,
+    )
     ui_color = "#dbe9f6"
 
     def __init__(
@@ -56,6 +62,7 @@ class AuditOperator(BaseOperator):
         source_conn_id: str | None = None,
         target_conn_id: str | None = None,
         target_conn_ids: Sequence[str] | None = None,
+        only_targets: str | Sequence[str] | None = None,
         name: str | None = None,
         output_dir: str | Path | ObjectStoragePath | None = None,
         tables: Sequence[Mapping[str, Any]] | None = None,
@@ -83,6 +90,7 @@ class AuditOperator(BaseOperator):
         self.source_conn_id = source_conn_id
         self.target_conn_id = target_conn_id
         self.target_conn_ids = target_conn_ids
+        self.only_targets = only_targets
         self.name = name
         self.output_dir = output_dir
         self.tables = tables
@@ -155,13 +163,16 @@ class AuditOperator(BaseOperator):
         from ..engine.config import read_as_of
         from ..engine.store import new_run
 
-        return new_run(self._location()["name"], as_of=read_as_of(self.as_of or _date_of_run(context)))
+        try:
+            run = new_run(self._location()["name"], as_of=read_as_of(self.as_of or _date_of_run(context)))
+        except ConfigError as error:
+            raise AirflowFailException(str(error)) from None
+        return run.model_copy(update={"owner": [self.dag_id, context["run_id"]]}) if "run_id" in context else run
 
     def open_store(self, run: Run) -> Store:
         from ..hooks import open_store
 
-        home = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser()
-        return open_store(self._location()["output_dir"], run.name, home)
+        return open_store(self.output_location(), run.name)
 
     @contextmanager
     def open_audit(self, run: Run, targets: Sequence[str] = ()) -> Iterator[Audit]:
@@ -174,40 +185,23 @@ class AuditOperator(BaseOperator):
             with progress.watched(lambda estimate: self.log.info("%s", estimate), _SECONDS_BETWEEN_LOG_LINES):
                 yield self._audit
 
-    def give_verdict(self, context: Context, result: AuditResult, may_retry: bool = False) -> dict[str, Any]:
-        """Writes the reports, then fails the task on `fail` or `error`."""
-        from ..reports.terminal import render_terminal
+    def targets_to_audit(self, context: Context) -> list[str]:
+        """Those of `only_targets`, or else those that the triggering asset events name. No names stand for all."""
+        if isinstance(self.only_targets, str):
+            return [name.strip() for name in self.only_targets.split(",") if name.strip()]
+        if self.only_targets is not None:
+            return list(self.only_targets)
+        events = (event for own in context.get("triggering_asset_events", {}).values() for event in own)
+        named = [event.extra.get("target") for event in events]
+        if not (self.load_config().is_fleet and all(isinstance(name, str) for name in named)):
+            return []  # an event that names no device may be about any
+        return sorted(set(map(str, named)))
 
-        report = self._publish(context, result)
-        self.log.info("\n%s", render_terminal(report, with_values=False))
-        summary = _summary(report)
-        # Pushed, because a task that raises returns nothing.
-        if "ti" in context:
-            context["ti"].xcom_push(key=SUMMARY_KEY, value=summary)
-        if summary["verdict"] in ("pass", "warn"):
-            return summary
-        message = f"Verdict: {summary['verdict']}. {report.headline()} Report: {report.html_location or 'not written'}"
-        if may_retry and result.unreachable:
-            raise ConnectionFailedError(result.unreachable[0], message)
-        raise AirflowFailException(message)
-
-    def _publish(self, context: Context, result: AuditResult) -> Report:
-        from ..engine.store import safe_name
-        from ..runner import publish
-
-        keep_runs = None  # under a faulty config, nothing is deleted
-        with suppress(ConfigError):
-            keep_runs = self.load_config().keep_runs
-        store = self.open_store(result.run)
-        commands = {"Run the audit again": shlex.join(["airflow", "dags", "trigger", self.dag_id])}
-        if "dag_run" not in context:  # `execute` was called directly, as a unit test does, so there are no Variables
-            return publish(result, store, keep_runs)
-        # Airflow's own database outlives a worker's disk, so it can tell a first run from one whose history is lost.
-        marker = f"pgreconcile.last_run.{safe_name(self.dag_id)}.{safe_name(result.run.name)}"
-        report = publish(result, store, keep_runs, Variable.get(marker, default=None), commands)
-        if report.html_location:
-            Variable.set(marker, result.run.id, description="The last run that left history in output_dir.")
-        return report
+    def output_location(self) -> str:
+        """`output_dir` as a URL or an absolute path."""
+        output_dir = self._location()["output_dir"]
+        home = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser()
+        return output_dir if urlsplit(output_dir).scheme else str(home / Path(output_dir).expanduser())
 
     def _location(self) -> dict[str, str]:
         """The audit's name and `output_dir`, as well as they can be told even from a faulty config."""
@@ -235,19 +229,3 @@ def raise_failure(failure: Failure) -> NoReturn:
     if failure.unreachable:
         raise ConnectionFailedError(failure.unreachable, failure.message)
     raise AirflowFailException(failure.message)
-
-
-def _summary(report: Report) -> dict[str, Any]:
-    from ..engine.model import Status
-    from ..reports.markdown import render_markdown
-
-    return {
-        "verdict": str(report.result.verdict),
-        "run_id": report.result.run.id,
-        "counts": {str(status): report.result.total(status) for status in Status},
-        "groups_off": sum(check.outcome.groups_off for check in report.result.aggregates),
-        "history": {key: report.result.history[key] for key in ("new", "still_open", "overdue", "resolved")},
-        "markdown": render_markdown(report),
-        "report": report.html_location,
-        "summary": report.summary_location,
-    }

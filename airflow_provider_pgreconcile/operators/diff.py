@@ -31,26 +31,39 @@ class DiffOperator(AuditOperator):
         raise NotImplementedError
 
     def execute(self, context: Context) -> None:
-        from ..engine.model import Failure, Outcome, Unit, on_target
+        self.raise_failures(self.take_step(context))
+
+    def take_step(self, context: Context) -> Sequence[Outcome]:
+        """Pushes the outcomes for the report, whatever they are."""
+        from ..engine.model import Failure, Outcome, Unit
 
         units = [Unit.model_validate(unit) for unit in self.units]
         targets = list(dict.fromkeys(target for unit in units for target in unit.targets))
-        label = f"{units[0].check or units[0].source_table}{f' and {len(units) - 1} more' if units[1:] else ''}"
-        label = on_target(label, targets[0] if len(targets) == 1 else f"{len(targets)} targets")
         # Set here so that tasks which are wired by hand get their labels too.
-        context["table"] = label  # type: ignore[typeddict-unknown-key]
+        context["table"] = _label(units, targets)  # type: ignore[typeddict-unknown-key]
         context["map_index_template"] = context.get("map_index_template") or "{{ table }}"
         try:
             with self.open_audit(units[0].run, targets) as audit:
                 outcomes = self.compare(audit, units)
-            failures = [one.failure for one in outcomes if one.failure and not audit.config.excuses(one.failure)]
         except AuditError as error:
-            failures = [Failure.of(error)]
-            outcomes = [outcome for unit in units for outcome in Outcome.failed(unit, failures[0])]
+            outcomes = [outcome for unit in units for outcome in Outcome.failed(unit, Failure.of(error))]
         results = [outcome.model_dump(mode="json") for outcome in outcomes]
         context["ti"].xcom_push(key=self.xcom_key, value={"run_id": units[0].run.id, "outcomes": results})
-        if failures:
+        return outcomes
+
+    def raise_failures(self, outcomes: Sequence[Outcome]) -> None:
+        failures = [outcome.failure for outcome in outcomes if outcome.failure]
+        if failures := [one for one in failures if not (one.offline and self.load_config().excuses(one))]:
             raise_failure(max(failures, key=lambda failure: bool(failure.unreachable)))
+
+
+def _label(units: list[Unit], targets: list[str]) -> str:
+    from ..engine.model import on_target
+
+    first = units[0]
+    label = f"{first.check or first.source_table}{f' {first.shard.number + 1}/{first.shard.of}' * (first.shard.of > 1)}"
+    label += f" and {len(units) - 1} more" if units[1:] else ""
+    return on_target(label, targets[0] if len(targets) == 1 else f"{len(targets)} targets")
 
 
 class PgSchemaDiffOperator(DiffOperator):

@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-import math
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, Context, XComArg, conf
@@ -34,7 +32,7 @@ class PgReconcilePlanOperator(AuditOperator):
 
         run = self.new_run(context)
         try:
-            with self.open_audit(run) as audit:
+            with self.open_audit(run, self.targets_to_audit(context)) as audit:
                 audit.store.start(run)
                 plan = audit.count_unassigned(audit.plan(run))
             failures = [failure for failure in plan.target_failures.values() if not audit.config.excuses(failure)]
@@ -66,11 +64,7 @@ class _Items(BaseOperator):
 
 
 def _items(units: list[Unit], is_fleet: bool) -> list[list[dict[str, Any]]]:
-    """An item is a table. In a fleet, the tables in which a target has a slice of its own go together."""
-    most = conf.getint("core", "max_map_length", fallback=1024)
-    groups: dict[object, list[Unit]] = {}
-    for position, unit in enumerate(units):
-        groups.setdefault(tuple(unit.targets) if is_fleet and len(unit.targets) == 1 else position, []).append(unit)
-    items, size = list(groups.values()), max(math.ceil(len(groups) / most), 1)
-    merged = (chain(*items[start : start + size]) for start in range(0, len(items), size))
-    return [[unit.model_dump(mode="json") for unit in item] for item in merged]
+    from ..engine.batching import in_items
+
+    items = in_items(units, is_fleet, conf.getint("core", "max_map_length", fallback=1024))
+    return [[unit.model_dump(mode="json") for unit in item] for item in items]

@@ -1,15 +1,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException
 
 from ..engine.errors import AuditError, ConfigError
-from .base import SUMMARY_KEY, AuditOperator
+from .base import AuditOperator
 from .reconcile import PgReconcileOperator
 from .report import PgReconcileReportOperator
+from .verdict import SUMMARY_KEY
+
+if TYPE_CHECKING:
+    from ..engine.repair.choices import Request
 
 
 class PgRepairOperator(AuditOperator):
@@ -56,7 +60,10 @@ class PgRepairOperator(AuditOperator):
 
         try:
             run = self.new_run(context)
-            with self.open_audit(run) as audit, Repair(run.name, self._request()) as repair:
+            with (
+                self.open_audit(run, self.targets_to_audit(context)) as audit,
+                Repair(run.name, self._request()) as repair,
+            ):
                 self.log.info("Repair %s", repair.id)
                 repair.repair(audit, audit.history.audited(self._run_id(context)))
                 result = repair.finish(audit)
@@ -73,7 +80,7 @@ class PgRepairOperator(AuditOperator):
             raise AirflowFailException(" ".join([describe_repair(result), *causes[:3]]))
         return summary
 
-    def _request(self) -> Any:
+    def _request(self) -> Request:
         from ..engine.model import Mode, Side
         from ..engine.repair.choices import Request
 

@@ -6,15 +6,15 @@ from airflow.sdk import Context, TriggerRule
 from airflow.sdk.exceptions import AirflowSkipException
 
 from ..engine.errors import AuditError
-from .base import AuditOperator
 from .diff import DiffOperator, PgAggregateCheckOperator, PgSchemaDiffOperator, PgTableDiffOperator
 from .plan import PLAN_KEY, PgReconcilePlanOperator
+from .verdict import VerdictOperator
 
 if TYPE_CHECKING:
     from ..engine.model import AuditResult, Plan
 
 
-class PgReconcileReportOperator(AuditOperator):
+class PgReconcileReportOperator(VerdictOperator):
     """
     Gathers the results of the nearest plan upstream, writes the reports, and fails on `fail` and `error`.
 
@@ -25,6 +25,7 @@ class PgReconcileReportOperator(AuditOperator):
     def __init__(self, **kwargs: Any) -> None:
         kwargs["trigger_rule"] = TriggerRule.ALL_DONE
         super().__init__(**kwargs)
+        self.emit_asset_by_default()
 
     @property
     def default_name(self) -> str:
@@ -53,6 +54,8 @@ class PgReconcileReportOperator(AuditOperator):
         rows = [RowOutcome.model_validate(one) for one in self._pull(context, plan, PgTableDiffOperator)]
         checks = [AggregateOutcome.model_validate(one) for one in self._pull(context, plan, PgAggregateCheckOperator)]
         try:
+            if not plan.failure:
+                self.open_store(plan.run).check_started(plan.run)
             return conclude(self.load_config().without_databases(), plan, schemas, rows, checks)
         except AuditError as error:
             return AuditResult(run=plan.run).with_error(error)

@@ -81,7 +81,7 @@ def test_examples(run_dag, airflow):
     assert states == ["success", "failed", "success", "failed"]
     [payments] = newest_summary("payment_totals.audit")["aggregates"]
     assert (payments["groups_off"], payments["drill_down"]["counts"]["only_in_source"]) == (1, 3)
-    counts = {table["source_table"]: table["counts"] for table in newest_summary("nightly_audit.audit")["tables"]}
+    counts = {table["source_table"]: table["counts"] for table in newest_summary("field-audit")["tables"]}
     assert [counts["public.inspections"][status] for status in ("value_mismatch", "only_in_target")] == [1, 3]
     assert newest_summary("buildings")["tables"][0]["counts"]["same_after_normalization"] == 10
 

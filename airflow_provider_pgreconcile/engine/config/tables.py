@@ -160,6 +160,7 @@ class TableEntry(PairedTables, RowPolicy, RepairPolicy):
     )
     until: Until | None = None
     min_rows: int = Field(0, ge=0, description="The table fails if either side has fewer rows.")
+    shards: int = Field(1, ge=1, le=1024, description="Parts of the table, each a mapped task of its own in Airflow.")
     incremental: Flag = Field(False, description="Compare the contents of only those rows written since the last run.")
     update_columns: Names | None = Field(None, description="The compared columns that a repair may update.")
     copy_columns: Names = Field([], description="Columns that are not compared, but that a repair writes too.")

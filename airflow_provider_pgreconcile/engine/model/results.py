@@ -87,6 +87,7 @@ class AuditResult(Record):
     unreachable: list[str] = []  # the databases whose connection is the cause of an error
     offline: list[str] = []  # the targets that did not answer
     last_seen: dict[str, datetime] = {}
+    addresses: dict[str, str] = {}
     unassigned: dict[str, int] = {}  # rows in no target's slice, by source table
     notes: list[str] = []
     memory: Memory = Field(default=Memory.model_construct(), exclude=True)  # what this run adds to it

@@ -32,6 +32,7 @@ class Run(Record):
     id: str
     started_at: datetime
     is_recheck: bool = False
+    owner: list[str] | None = None  # the ids of the DAG and of its run
     as_of: datetime | None = None  # where windows end, if not at the start
 
 
@@ -79,6 +80,7 @@ class Unit(Record):
     slice: dict[str, str]  # the vars that its SQL for the source uses
     targets: dict[str, TableName]
     shard: Shard = Shard()
+    bytes: int | None = None  # an estimate, where there is one
     repeat: int = 0
     check: str | None = None  # then `entry` is a position in the config's `aggregates`
 
@@ -125,6 +127,7 @@ class Plan(Record):
     is_partial: bool = False  # some of the config's tables or targets were not asked for
     targets: list[str] = []
     target_failures: dict[str, Failure] = {}  # of those for which nothing could be planned
+    addresses: dict[str, str] = {}  # of the source, and of each target that answered
     memory: Memory = Memory.model_construct()
     unassigned: list[Unassigned] = []
     units: list[Unit] = []

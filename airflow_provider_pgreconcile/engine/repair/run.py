@@ -251,4 +251,4 @@ class Repair:
 
 
 def _units(plan: Plan, couple: Couple) -> list[Unit]:
-    return [unit for unit in plan.units if couple.target in unit.targets]
+    return [unit for unit in plan.units if couple.target in unit.targets and not unit.shard.number]

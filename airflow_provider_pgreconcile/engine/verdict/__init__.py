@@ -76,6 +76,7 @@ def conclude(
         run=plan.run,
         is_partial=plan.is_partial,
         targets=plan.targets,
+        addresses=plan.addresses,
         unreachable=attendance.unreachable,
         offline=attendance.offline,
         last_seen=attendance.last_seen,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING
@@ -40,6 +41,11 @@ def load_template() -> jinja2.Template:
     for always_shown in ("macros", "coverage", "method"):
         _environment().get_template(f"{always_shown}.html")
     return _environment().get_template("report.html")
+
+
+def render_notice(text: str, task_ids: Sequence[str] = ()) -> str:
+    """What Airflow's UI shows in place of a report."""
+    return _environment().get_template("notice.html").render(text=text, task_ids=task_ids)
 
 
 def render_html(report: Report) -> str:
