@@ -1,4 +1,4 @@
-"""A distributed Airflow on the loopback interface. Its processes share a database, a broker and a bucket, and no folder."""
+"""A distributed Airflow on the loopback interface. Its processes share a database, a broker and a bucket."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Deployment:
 
     def __enter__(self) -> Deployment:
         with self._resources as resources:
-            metadata = resources.enter_context(Cluster())
+            self.metadata = metadata = resources.enter_context(Cluster())
             redis_port = free_port()
             self._spawn(
                 "redis", [from_conda("redis-server", "redis-server"), "--bind", "127.0.0.1", "--port", str(redis_port)]

@@ -1,4 +1,5 @@
 import os
+import tempfile
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -8,6 +9,10 @@ from airflow_provider_pgreconcile.cli import main
 from dev.binaries import NEWEST, OLDEST, NoProgramError
 from dev.cluster import Cluster
 from tests.harness import Database, Databases, Fleet
+
+# Some tests import Airflow, which would otherwise read and write the user's own folder.
+_AIRFLOW_HOME = tempfile.TemporaryDirectory(prefix="pgreconcile-airflow-")
+os.environ["AIRFLOW_HOME"] = _AIRFLOW_HOME.name
 
 
 @pytest.fixture(scope="session")

@@ -37,7 +37,10 @@ def verdicts(summary):
 
 
 def test_the_timer_covers_every_device(world):
-    [run] = wait_until(lambda: world.runs("fleet_audit"))
+    times = [f"next_dagrun{suffix}" for suffix in ("", "_create_after", "_data_interval_start", "_data_interval_end")]
+    a_day_earlier = ", ".join(f"{time} = {time} - interval '1 day'" for time in times)
+    world.airflow.metadata.execute(f"UPDATE dag SET {a_day_earlier} WHERE dag_id = 'fleet_audit'")
+    [run] = wait_until(lambda: world.runs("fleet_audit"), 30)
     assert (run["run_type"], world.state(run)) == ("scheduled", "success")
     assert verdicts(world.summary(run)) == {"device": "pass", "device_02": "pass", "device_03": "warn"}
     assert world.state(wait_until(lambda: world.runs("fleet_export"))[0]) == "success"

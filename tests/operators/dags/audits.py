@@ -2,6 +2,7 @@
 
 import json
 import os
+from datetime import timedelta
 
 from airflow.sdk import DAG, task
 from airflow.sdk.exceptions import AirflowSkipException
@@ -13,6 +14,7 @@ from airflow_provider_pgreconcile.operators import (
     PgSchemaDiffOperator,
     PgTableDiffOperator,
 )
+from airflow_provider_pgreconcile.sensors import PgSchemaDiffSensor, PgTableDiffSensor
 from airflow_provider_pgreconcile.task_group import PgReconcileTaskGroup
 
 audit = {"source_conn_id": "central", "target_conn_id": "device", **json.loads(os.environ.get("AUDIT", "{}"))}
@@ -51,3 +53,15 @@ with DAG("after_skip"):
         raise AirflowSkipException
 
     holiday() >> PgReconcileTaskGroup(group_id="audit", **audit)
+
+with DAG("table_sensor"):
+    PgTableDiffSensor(task_id="wait", **audit, **json.loads(os.environ.get("SENSOR", "{}")))
+
+with DAG("schema_sensor"):
+    PgSchemaDiffSensor(task_id="wait", **audit, **json.loads(os.environ.get("SENSOR", "{}")))
+
+with DAG("waiting_group"):
+    PgReconcileTaskGroup(wait_for_sync=3, sensor_args={"poke_interval": 1, **json.loads(os.environ.get("SENSOR", "{}"))}, **audit)
+
+with DAG("impatient"):
+    PgReconcileOperator(task_id="audit", execution_timeout=timedelta(seconds=3), **audit)

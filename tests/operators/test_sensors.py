@@ -1,0 +1,54 @@
+import json
+import threading
+import time
+
+import pytest
+
+TABLES = [{"source_table": "t", "key_columns": "id"}]
+
+
+def sensor(**arguments):
+    return {"SENSOR": json.dumps({"poke_interval": 0.2, **arguments})}
+
+
+@pytest.fixture
+def lagging(dbs):
+    return dbs.load("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)")
+
+
+@pytest.mark.parametrize("mode", [{"mode": "poke"}, {"mode": "reschedule"}, {"deferrable": True}], ids=str)
+def test_it_waits_until_the_row_has_arrived_and_leaves_no_run(run_dag, lagging, mode):
+    def sync_after_the_first_look():
+        while not list(lagging.folder.glob("runs/*/keys/*.key")):
+            time.sleep(0.1)
+        time.sleep(2)
+        lagging.target.sql("INSERT INTO t VALUES (1)")
+
+    threading.Thread(target=sync_after_the_first_look, daemon=True).start()
+    run = run_dag("table_sensor", sensor(timeout=60, **mode), tables=TABLES)
+    assert (run.tasks, list(lagging.folder.glob("runs/*/2*"))) == ({"wait": "success"}, [])
+    assert "0 missing" in run.log.rpartition("1 missing")[2] != run.log
+
+
+@pytest.mark.parametrize(
+    ("dag_id", "arguments", "state"),
+    [("table_sensor", {"deferrable": True}, "failed"), ("schema_sensor", {"soft_fail": True}, "skipped")],
+)
+def test_a_timeout_ends_in_a_report(run_dag, lagging, dag_id, arguments, state):
+    lagging.target.sql("ALTER TABLE t ADD extra int")
+    run = run_dag(dag_id, sensor(timeout=1, **arguments), tables=TABLES)
+    assert (run.tasks, run.summary["tables"][0]["counts"]["only_in_source"]) == ({"wait": state}, 1)
+    assert "1 row missing on the target" in run.xcoms
+
+
+@pytest.mark.parametrize("mode", [{"mode": "reschedule"}, {"deferrable": True}], ids=str)
+def test_a_group_that_waits_in_vain_judges_its_last_look(run_dag, lagging, mode):
+    run = run_dag("waiting_group", sensor(**mode), tables=TABLES, missing_grace=0)
+    assert {name.split()[0]: state for name, state in run.tasks.items()} == {
+        "audit.plan": "success",
+        "audit.schema_diff": "success",
+        "audit.table_diff": "skipped",
+        "audit.report": "failed",
+    }
+    assert run.summary["tables"][0]["history"]["new"] == 1
+    assert len(list(run.folder.glob("findings/*.parquet"))) == 1
