@@ -14,9 +14,14 @@ def report_path(dag_id: str, run_id: str) -> str:
     return f"{base}{URL_PREFIX}/{dag_id}/{run_id}"
 
 
+def task_name(instance: Any) -> str:
+    index = instance.map_index
+    return str(instance.task_id) if index is None or index < 0 else f"{instance.task_id}[{index}]"
+
+
 class ReportLink(BaseOperatorLink):
     name = "Audit report"
 
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
-        dag_id, run_id, task_id = (quote(part, safe="") for part in (ti_key.dag_id, ti_key.run_id, ti_key.task_id))
+        dag_id, run_id, task_id = (quote(part, safe="") for part in (ti_key.dag_id, ti_key.run_id, task_name(ti_key)))
         return f"{report_path(dag_id, run_id)}?task_id={task_id}"

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from datetime import date, timedelta
+from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseSensorOperator, Context, conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, AirflowSkipException
 
 from .engine.errors import AuditError, ConnectionFailedError
+from .operators.base import raise_failure
 from .operators.diff import DiffOperator, PgSchemaDiffOperator, PgTableDiffOperator
 from .operators.verdict import VerdictOperator
 
 if TYPE_CHECKING:
+    from .engine.audit import Audit
     from .engine.config import Config
-    from .engine.model import Drift, Outcome, Plan
+    from .engine.model import Drift, Failure, Outcome, Plan, Unit
 
 
 class DiffSensor(DiffOperator, VerdictOperator, BaseSensorOperator):
@@ -35,30 +37,34 @@ class DiffSensor(DiffOperator, VerdictOperator, BaseSensorOperator):
         by_default = conf.getboolean("operators", "default_deferrable", fallback=False)
         self.deferrable = by_default if deferrable is None else deferrable
 
-    def agree(self, config: Config, outcomes: Sequence[Outcome], drift: Sequence[Drift], today: date) -> bool:
+    def agree(self, outcomes: Sequence[Outcome], drift: Sequence[Drift]) -> bool:
+        """`drift` is that which is not accepted."""
         raise NotImplementedError
 
     def poke(self, context: Context) -> bool:
         from .engine.model import Plan
 
         if self.units:
-            outcomes = self.take_step(context)
-            plan = Plan.model_construct()
+            plan, outcomes = Plan.model_construct(), self.take_step(context)
         else:
             plan, outcomes = self._look_at_everything(context)
-        config = self.load_config()
-        failures = [
-            plan.failure,
-            *plan.target_failures.values(),
-            *(one.failure for one in (*plan.unresolved, *outcomes)),
-        ]
-        if failures := [failure for failure in failures if failure and not config.excuses(failure)]:
-            if self.units and not all(failure.unreachable for failure in failures):
-                self.raise_failures(outcomes)
-            self.log.info("Cannot tell yet: %s", failures[0].message)
+        self.check_not_killed()
+        config, own = self.load_config(), [one.failure for one in (*plan.unresolved, *outcomes)]
+        failures = list(filter(None, [plan.failure, *plan.target_failures.values(), *own]))
+        # A report gives the verdict on a target that is away. Without one, only a fleet can do without some of its own.
+        if self.units or (not all(own) and not _any_overdue(config, plan, own)):
+            failures = [failure for failure in failures if not config.excuses(failure)]
+        for failure in failures:
+            if failure.lasting or (self.units and not failure.may_pass):
+                raise_failure(failure)
+        if failures or not outcomes:
+            self.log.info("Cannot tell yet: %s", failures[0].message if failures else "there is no table to compare.")
             return False
+        today = datetime.now(timezone.utc).date()
         drift = [item for items in plan.drift.values() for item in items]
-        return self.agree(config, outcomes, drift, date(*time.gmtime()[:3]))
+        drift += [item for outcome in outcomes for item in getattr(outcome, "drift", ())]
+        accepted = [entry for entry in config.accept if entry.expires >= today]
+        return self.agree(outcomes, [item for item in drift if not any(one.covers_drift(item) for one in accepted)])
 
     def execute(self, context: Context) -> None:
         self.execute_complete(context, started=time.time())
@@ -70,7 +76,8 @@ class DiffSensor(DiffOperator, VerdictOperator, BaseSensorOperator):
             elif not self.poke(context):
                 self._defer(started)
         except (AirflowSensorTimeout, AirflowSkipException) as error:
-            if self.units:
+            # With soft_fail, Airflow also skips for a fault or for the task's own timeout, and names that as the cause.
+            if self.units or error.__cause__:
                 raise
             summary = self.report_on(context, self.audit_everything(context))
             raise type(error)(f"{error} {summary['message']}") from None
@@ -111,17 +118,25 @@ class PgSchemaDiffSensor(DiffSensor, PgSchemaDiffOperator):
         super().__init__(**kwargs)
         self.breaking_only = breaking_only
 
-    def agree(self, config: Config, outcomes: Sequence[Any], drift: Sequence[Drift], today: date) -> bool:
-        return all(
-            (self.breaking_only and not item.breaking)
-            or any(entry.covers_drift(item) and entry.expires >= today for entry in config.accept)
-            for item in (*drift, *(item for outcome in outcomes for item in outcome.drift))
-        )
+    def agree(self, outcomes: Sequence[Outcome], drift: Sequence[Drift]) -> bool:
+        return not any(item.breaking or not self.breaking_only for item in drift)
 
 
 class PgTableDiffSensor(DiffSensor, PgTableDiffOperator):
     """Waits until no row is missing or mismatched, but for those that the config accepts or leaves out."""
 
-    def agree(self, config: Config, outcomes: Sequence[Any], drift: Sequence[Drift], today: date) -> bool:
-        differing = (tally.status.is_real and not tally.accepted for outcome in outcomes for tally in outcome.tallies)
-        return not any(differing) and not any(item.kind == "missing_table" for item in drift)
+    def compare(self, audit: Audit, units: list[Unit]) -> Sequence[Outcome]:
+        """On its own it also reads the schemas, since a column that the target lacks goes uncompared."""
+        return [*super().compare(audit, units), *(() if self.units else audit.compare_schemas(units))]
+
+    def agree(self, outcomes: Sequence[Outcome], drift: Sequence[Drift]) -> bool:
+        tallies = (tally for outcome in outcomes for tally in getattr(outcome, "tallies", ()))
+        return not any(one.status.is_real and not one.accepted for one in tallies) and not any(
+            item.breaking for item in drift
+        )
+
+
+def _any_overdue(config: Config, plan: Plan, failures: Sequence[Failure | None]) -> bool:
+    from .engine.verdict.targets import Attendance
+
+    return any(reason.verdict != "warn" for reason in Attendance(config, plan, failures).reasons())

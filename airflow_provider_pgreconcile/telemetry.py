@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import Stats
@@ -10,6 +9,7 @@ from airflow.sdk import conf
 
 from .engine.model import AuditResult, Side, Status, TableResult, Verdict
 from .engine.names import TableReference
+from .engine.store import safe_name
 
 if TYPE_CHECKING:
     from airflow.providers.openlineage.extractors import OperatorLineage
@@ -21,7 +21,7 @@ def send_metrics(result: AuditResult) -> None:
     has_tags = any(conf.getboolean("metrics", option, fallback=False) for option in _BACKENDS_WITH_TAGS)
 
     def gauge(metric: str, value: int, **tags: str) -> None:
-        tags = {tag: re.sub(r"[^A-Za-z0-9_-]", "_", text) for tag, text in {"audit": result.run.name, **tags}.items()}
+        tags = {tag: _as_tag(text) for tag, text in {"audit": result.run.name, **tags}.items()}
         if has_tags:
             Stats.gauge(f"pgreconcile.{metric}", value, tags=tags)
         else:
@@ -29,14 +29,21 @@ def send_metrics(result: AuditResult) -> None:
 
     gauge("verdict", result.verdict.rank)
     gauge("targets_offline", len(result.offline))
+    entries: dict[tuple[str, str], list[TableResult]] = {}
     for table in result.tables:
-        about = {"target": table.pair.target, "table": table.pair.source_table}
-        gauge("table_verdict", table.verdict.rank, **about)
-        for status in Status if table.rows.method else ():  # a table that was not checked has no count, not even zero
-            gauge("keys", table.rows.count(status), **about, status=str(status))
+        entries.setdefault((table.pair.target, table.pair.source_table), []).append(table)
+    for (target, name), tables in entries.items():
+        gauge("table_verdict", max(table.verdict.rank for table in tables), target=target, table=name)
+        for status in Status if all(table.rows.method for table in tables) else ():  # unchecked is not zero
+            count = sum(table.rows.count(status) for table in tables)
+            gauge("keys", count, target=target, table=name, status=str(status))
     for check in result.aggregates:
         if check.outcome.method:
             gauge("groups_off", check.outcome.groups_off, target=check.pair.target, check=str(check.pair.check))
+
+
+def _as_tag(text: str) -> str:
+    return safe_name(text).replace(".", "_")
 
 
 def lineage_of(result: AuditResult) -> OperatorLineage[Any, Any]:

@@ -15,7 +15,7 @@ from fastapi.responses import HTMLResponse
 from .engine.errors import AuditError
 from .engine.store import HTML_FILE
 from .hooks import open_store
-from .links import LOCATION_KEY
+from .links import LOCATION_KEY, task_name
 from .reports.page import render_notice
 
 _STORES = ("", "file", "s3", "s3a", "gs", "gcs", "abfs", "abfss", "adl", "az", "wasb", "wasbs")
@@ -49,7 +49,7 @@ def report(dag_id: str, run_id: str, task_id: str | None = None) -> HTMLResponse
 def _locations(dag_id: str, run_id: str) -> dict[str, Any]:
     with create_session() as session:
         rows = session.scalars(XComModel.get_many(run_id=run_id, dag_ids=dag_id, key=LOCATION_KEY))
-        return {row.task_id: XComModel.deserialize_value(row) for row in rows}
+        return {task_name(row): XComModel.deserialize_value(row) for row in rows}
 
 
 def _read(location: Any, dag_id: str, run_id: str) -> bytes:

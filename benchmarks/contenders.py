@@ -170,6 +170,12 @@ HELP = Contender("pgreconcile --help", lambda job: Command([OURS, "--help"], Non
 VALIDATE = Contender(
     "pgreconcile validate", lambda job: Command([OURS, "validate", "--config", _our_config(job)[0]], None)
 )
+_SDK = "from airflow.sdk import DAG, BaseOperator, BaseSensorOperator, TaskGroup"
+IMPORT_SDK = Contender("importing airflow.sdk", lambda _: Command([sys.executable, "-c", _SDK], None))
+IMPORT_PROVIDER = Contender(
+    "importing the task group too",
+    lambda _: Command([sys.executable, "-c", f"{_SDK}; import airflow_provider_pgreconcile.task_group"], None),
+)
 OPERATOR = in_airflow("single operator", "operator")
 TASK_GROUP = in_airflow("task group", "group")
 EMPTY_DAG = in_airflow("a DAG that does nothing", "nothing")

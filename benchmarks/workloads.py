@@ -96,6 +96,7 @@ def workloads(rows: int) -> list[Workload]:
             len({key % 100_000 for key in changed}),
             computed={"part": "id % 100000"},
         ),
+        replace(small("1,500 tables", "many", 1500, 0), scripts=["many"], others=[tools.TASK_GROUP], count_bytes=False),
         replace(fleet, count_bytes=False, settings={"offline_grace": "7d"}),
         Workload(
             "first sync",
@@ -114,5 +115,11 @@ def workloads(rows: int) -> list[Workload]:
             count_bytes=False,
             reset=["UPDATE percent SET severity = 'Destroyed' WHERE id % 101 = 0", "VACUUM percent"],
         ),
-        replace(ten_tables, name="start-up", ours=tools.HELP, others=[tools.VALIDATE], count_bytes=False),
+        replace(
+            ten_tables,
+            name="start-up",
+            ours=tools.HELP,
+            others=[tools.VALIDATE, tools.IMPORT_SDK, tools.IMPORT_PROVIDER],
+            count_bytes=False,
+        ),
     ]

@@ -31,16 +31,25 @@ def chromium() -> tuple[Path, dict[str, str]]:
     """The program, and the environment that it needs."""
     if found := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome"):
         return Path(found), dict(os.environ)
-    if not shutil.which("apt-get"):
-        raise NoProgramError("Chromium is needed. Install it.")
-    folder = CACHE / "chromium"
-    with _cache_to_oneself():
-        if not (folder / "fonts.conf").exists():
-            _unpack_debian_packages(folder, "chromium", "fonts-dejavu-core")
-            fonts = f"<dir>{folder}/usr/share/fonts</dir><dir>/usr/share/fonts</dir><cachedir>{folder}/cache</cachedir>"
-            (folder / "fonts.conf").write_text(f"<fontconfig>{fonts}</fontconfig>")
-    program = folder / "usr/lib/chromium/chromium"
+    program, folder = from_debian("usr/lib/chromium/chromium", "chromium", "fonts-dejavu-core"), CACHE / "chromium"
+    fonts = f"<dir>{folder}/usr/share/fonts</dir><dir>/usr/share/fonts</dir><cachedir>{folder}/cache</cachedir>"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "fonts.conf").write_text(f"<fontconfig>{fonts}</fontconfig>")
     return program, os.environ | environment(program.parent) | {"FONTCONFIG_FILE": str(folder / "fonts.conf")}
+
+
+def from_debian(program: str, *packages: str) -> Path:
+    """The system's own, or else one that is unpacked into the cache. Run it with `environment`."""
+    if Path("/", program).exists():
+        return Path("/", program)
+    if not shutil.which("apt-get"):
+        raise NoProgramError(f"{packages[0]} is needed. Install it.")
+    folder = CACHE / packages[0]
+    with _cache_to_oneself():
+        if not (folder / "unpacked").exists():
+            _unpack_debian_packages(folder, *packages)
+            (folder / "unpacked").touch()
+    return folder / program
 
 
 def from_conda(package: str, program: str) -> Path:

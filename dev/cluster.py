@@ -27,28 +27,26 @@ class Cluster:
         self.bin = postgres_bin(version)
         self.password = secrets.token_hex(8)
         self._settings = {"listen_addresses": "127.0.0.1", "unix_socket_directories": "", "fsync": "off"} | settings
-        self._owner = pwd.getpwnam("nobody") if AS_ROOT else None
+        self.owner = pwd.getpwnam("nobody") if AS_ROOT else None
+        self._primary: Cluster | None = None
+
+    def standby(self, **settings: str) -> Cluster:
+        """A server that follows this one, once it is entered."""
+        standby = Cluster(**self._settings | settings)  # type: ignore[arg-type]
+        standby.bin, standby.password, standby._primary = self.bin, self.password, self
+        return standby
 
     def __enter__(self) -> Cluster:
         self.folder = Path(tempfile.mkdtemp(prefix="pgreconcile-cluster-"))
         self.port = free_port()
         (self.folder / "password").write_text(self.password)
-        if self._owner:
-            shutil.chown(self.folder, self._owner.pw_uid, self._owner.pw_gid)
-        self.run(
-            "initdb",
-            "-D",
-            "data",
-            "-U",
-            "postgres",
-            "-A",
-            "scram-sha-256",
-            "--pwfile=password",
-            "-N",
-            "-E",
-            "UTF8",
-            "--no-locale",
-        )
+        if self.owner:
+            shutil.chown(self.folder, self.owner.pw_uid, self.owner.pw_gid)
+        if self._primary:
+            self.run("pg_basebackup", "-D", "data", "-R", "-N", "--checkpoint=fast", "-d", self._primary.url())
+        else:
+            options = ["-A", "scram-sha-256", "--pwfile=password", "-N", "-E", "UTF8", "--no-locale"]
+            self.run("initdb", "-D", "data", "-U", "postgres", *options)
         with (self.folder / "data/postgresql.conf").open("a") as file:
             file.writelines(f"{name} = '{value}'\n" for name, value in {"port": self.port, **self._settings}.items())
         self.start()
@@ -58,6 +56,14 @@ class Cluster:
         if (self.folder / "data/postmaster.pid").exists():
             self.stop("immediate")
         shutil.rmtree(self.folder)
+
+    def write(self, name: str, content: bytes) -> Path:
+        """A file in the cluster's folder that only its owner can read."""
+        (path := self.folder / name).write_bytes(content)
+        path.chmod(0o600)
+        if self.owner:
+            shutil.chown(path, self.owner.pw_uid, self.owner.pw_gid)
+        return path
 
     def start(self) -> None:
         self.run("pg_ctl", "-D", "data", "-l", "log", "-w", "start")
@@ -82,7 +88,7 @@ class Cluster:
 
     def run(self, program: str, *arguments: str) -> None:
         """Runs one of Postgres' programs in the cluster's folder, as the cluster's owner."""
-        user, group = (self._owner.pw_uid, self._owner.pw_gid) if self._owner else (None, None)
+        user, group = (self.owner.pw_uid, self.owner.pw_gid) if self.owner else (None, None)
         command, env = [str(self.bin / program), *arguments], environment(self.bin)
         done = subprocess.run(command, cwd=self.folder, env=env, user=user, group=group, capture_output=True, text=True)
         if done.returncode:

@@ -3,6 +3,7 @@
 import argparse
 import gc
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -27,6 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = import_module(f"{__name__}.{getattr(options, 'module', options.command)}")
         gc.freeze()
         gc.enable()
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too cancels the queries and tidies up
         return int(command.execute(options))
     except AuditError as error:
         print_error(str(error))

@@ -66,7 +66,8 @@ def _next_commands(options: Namespace, result: AuditResult) -> dict[str, str]:
     if not options.config:
         return {}
     own = [f"--config={options.config}", *(f"--var={name}={value}" for name, value in options.var)]
-    commands = {"Run the audit again": ["run", *own]}
+    own += [f"--{option}={name}" for option in ("table", "target") for name in getattr(options, option)]
+    commands = {"Run the audit again": ["run", *own, *([f"--as-of={options.as_of}"] if options.as_of else [])]}
     if result.verdict is not Verdict.ERROR and (result.history or result.aggregates):
         commands = {"Check again just what was flagged": ["recheck", *own]}
     if result.history["new"] + result.history["still_open"]:

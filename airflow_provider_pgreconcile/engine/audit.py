@@ -35,6 +35,7 @@ from .rows.outvote import name_odd_ones
 from .rows.queries import Queries
 from .rows.workbench import Workbench
 from .schema.step import SchemaStep
+from .scratch import remove_abandoned
 from .store import Store
 from .unassigned import count_unassigned
 
@@ -65,6 +66,7 @@ class Audit:
         self._stopping = threading.Event()
 
     def __enter__(self) -> Audit:
+        remove_abandoned()
         return self
 
     def __exit__(self, *_: object) -> None:

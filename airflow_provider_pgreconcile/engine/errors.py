@@ -24,10 +24,11 @@ class ConfigError(AuditError):
 class ConnectionFailedError(AuditError):
     """A database could not be reached or stopped answering. Trying again may help."""
 
-    def __init__(self, database: str, message: str, refused: bool = False) -> None:
+    def __init__(self, database: str, message: str, refused: bool = False, lasting: bool = False) -> None:
         super().__init__(message)
         self.database = database
         self.refused = refused  # by the server itself, which is therefore not offline
+        self.lasting = lasting  # as a wrong password is, which is not worth another try
 
 
 class ConnectionLostError(ConnectionFailedError):
@@ -39,7 +40,7 @@ class BadValueError(AuditError):
 
 
 class StaleSnapshotError(AuditError):
-    """The snapshot that targets share is gone, or a table has been rewritten since and would look empty to it."""
+    """A snapshot is of no more use, as when a table was rewritten or a standby moved on. A fresh one may be."""
 
 
 def some_of(names: Sequence[str], most: int = 3) -> str:

@@ -91,6 +91,11 @@ class History:
     def prune(self, result: AuditResult, keep: int | None) -> None:
         """Deletes all but the newest runs, except for findings that a baseline still refers to. It follows `add`."""
         self._store.delete(self._indexes)
+        # What a run that was killed had begun to write.
+        partial = [name for name in self._store.names_in(_FOLDER) if name.endswith(".partial")]
+        self._store.delete(
+            f"{_FOLDER}/{name}" for name in partial if result.run.started_at - start_of(name) > _LONGEST_RUN
+        )
         if keep is None:
             return
         current = result.run

@@ -27,7 +27,8 @@ _SECONDS_BETWEEN_LOG_LINES = 15
 _CONFIG_KEYS = (
     *("name", "output_dir", "tables", "aggregates", "vars", "fail_on", "strict", "max_missing", "missing_grace"),
     *("mismatch_grace", "settle", "offline_grace", "accept", "keep_runs", "fingerprint"),
-    *("max_connections", "max_parallel_workers", "statement_timeout", "lock_timeout"),
+    *("max_connections", "max_parallel_workers", "statement_timeout", "lock_timeout", "stall_timeout"),
+    "allow_row_security",
 )
 
 
@@ -83,6 +84,8 @@ class AuditOperator(BaseOperator):
         max_parallel_workers: int | None = None,
         statement_timeout: str | int | timedelta | None = None,
         lock_timeout: str | int | timedelta | None = None,
+        stall_timeout: str | int | timedelta | None = None,
+        allow_row_security: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -111,10 +114,19 @@ class AuditOperator(BaseOperator):
         self.max_parallel_workers = max_parallel_workers
         self.statement_timeout = statement_timeout
         self.lock_timeout = lock_timeout
+        self.stall_timeout = stall_timeout
+        self.allow_row_security = allow_row_security
+        self._is_killed = False
         self._config: FullConfig | None = None
         self._audit: Audit | None = None
 
+    def check_not_killed(self) -> None:
+        """SIGTERM raises nothing, so a task would otherwise go on to its next query."""
+        if self._is_killed:
+            raise RuntimeError("The task was killed.")
+
     def on_kill(self) -> None:
+        self._is_killed = True
         if self._audit:
             self._audit.stop()
 
@@ -179,6 +191,7 @@ class AuditOperator(BaseOperator):
         from ..engine.audit import Audit
         from ..hooks import connectors
 
+        self.check_not_killed()
         config = self.load_config()
         with Audit(config.without_databases(), connectors(config, targets), self.open_store(run)) as self._audit:
             progress = self._audit.progress
@@ -226,6 +239,6 @@ def _date_of_run(context: Context) -> datetime | None:
 
 def raise_failure(failure: Failure) -> NoReturn:
     """Only a fault in the connection is worth a retry."""
-    if failure.unreachable:
+    if failure.unreachable and failure.may_pass:
         raise ConnectionFailedError(failure.unreachable, failure.message)
     raise AirflowFailException(failure.message)

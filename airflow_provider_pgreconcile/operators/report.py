@@ -68,7 +68,11 @@ class PgReconcileReportOperator(VerdictOperator):
     def _pull(self, context: Context, plan: Plan, step: type[DiffOperator]) -> list[dict[str, Any]]:
         outcomes = []
         planned = plan.checks if step is PgAggregateCheckOperator else plan.units
-        for task in self.get_flat_relatives(upstream=True) if planned else ():
+        # In the order in which they ran, so that the later of two looks at a table counts.
+        upstream = sorted(
+            self.get_flat_relatives(upstream=True), key=lambda task: len(task.get_flat_relative_ids(upstream=True))
+        )
+        for task in upstream if planned else ():
             # A mapped task stands in for its operator, so it is known by its class and not as an instance.
             operator = task.operator_class
             if isinstance(operator, type) and issubclass(operator, step):

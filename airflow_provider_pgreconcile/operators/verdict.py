@@ -48,9 +48,10 @@ class VerdictOperator(AuditOperator):
         summary = self.report_on(context, result)
         if summary["verdict"] in ("pass", "warn"):
             for outlet in self.outlets if "outlet_events" in context else ():
-                context["outlet_events"][outlet].extra.update({key: summary[key] for key in _IN_THE_EVENT})
+                if isinstance(outlet, Asset):
+                    context["outlet_events"][outlet].extra.update({key: summary[key] for key in _IN_THE_EVENT})
             return summary
-        if may_retry and result.unreachable:
+        if may_retry and result.may_pass:
             raise ConnectionFailedError(result.unreachable[0], summary["message"])
         raise AirflowFailException(summary["message"])
 

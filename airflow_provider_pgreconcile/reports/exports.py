@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -14,6 +13,7 @@ from ..engine.findings import MASK
 from ..engine.model import AggregateOutcome, AuditResult, Pair, RowOutcome, Side, Status
 from ..engine.rows.stored import read_findings
 from ..engine.rows.workbench import Desk, Workbench
+from ..engine.scratch import scratch_folder
 from ..engine.sqltext import quote_name, quote_text
 from ..engine.store import Store
 
@@ -61,11 +61,11 @@ def write_csv(result: AuditResult, store: Store | None, path: Path) -> None:
 def _exported(result: AuditResult, store: Store | None) -> Iterator[tuple[Desk, Path]]:
     """Fills the table `export`. Yields it with a file to write it to."""
     with (
-        tempfile.TemporaryDirectory(prefix="pgreconcile-") as scratch,
+        scratch_folder() as scratch,
         closing(Workbench()) as bench,
         bench.desk((), large=True) as desk,
     ):
-        file = Path(scratch, "file")
+        file = scratch / "file"
 
         def add(path: str, query: str) -> None:
             if not (store and store.download(path, file)):
@@ -79,7 +79,7 @@ def _exported(result: AuditResult, store: Store | None) -> Iterator[tuple[Desk, 
         for check in result.aggregates:
             if check.outcome.groups_file:
                 add(check.outcome.groups_file, _groups(check.outcome, file))
-        yield desk, Path(scratch, "export")
+        yield desk, scratch / "export"
 
 
 def _findings(rows: RowOutcome, file: Path) -> str:

@@ -79,6 +79,7 @@ class Report:
             unassigned = sum(result.unassigned.values())
             return (
                 f"{agree}{f', {forgiven:,} row(s) only after normalization' if forgiven else ''}."
+                + " This run covers only a part of the config." * result.is_partial
                 + (f" The config leaves out {left_out:,} row(s)." if left_out else "")
                 + (f" {unassigned:,} source row(s) are in no target's slice." if unassigned else "")
             )

@@ -26,6 +26,7 @@ def render_summary(report: Report) -> str:
         "run_id": result.run.id,
         "started_at": result.run.started_at.isoformat(),
         "verdict": result.verdict,
+        "is_partial": result.is_partial,
         "error": "\n".join(reason.text for reason in result.reasons if reason.verdict is Verdict.ERROR) or None,
         "targets": [_target(result, name) for name in result.targets],
         "unassigned_rows": result.unassigned,

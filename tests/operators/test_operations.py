@@ -37,7 +37,10 @@ def test_a_timeout_cancels_the_queries_on_both_servers(run_dag, dbs):
     dbs.load("CREATE VIEW t AS SELECT 1 AS id FROM pg_sleep(200)")
     assert run_dag("impatient", tables=[{"source_table": "t"}]).state == "failed"
     for database in (dbs.source, dbs.target):
-        assert database.sql("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()") == []
+        assert (
+            database.sql("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()")
+            == []
+        )
 
 
 @pytest.mark.parametrize(
@@ -51,15 +54,24 @@ def test_a_timeout_cancels_the_queries_on_both_servers(run_dag, dbs):
 )
 def test_events_choose_the_devices(make_fleet, extras, verdicts):
     operator = PgReconcileOperator(task_id="audit", config=make_fleet(2).load(ROWS).config_file())
-    result = operator.audit_everything({"triggering_asset_events": {"synced": [SimpleNamespace(extra=one) for one in extras]}})
+    result = operator.audit_everything(
+        {"triggering_asset_events": {"synced": [SimpleNamespace(extra=one) for one in extras]}}
+    )
     assert {name: result.verdict_of(name) for name in result.targets} == verdicts
 
 
 def test_a_token_is_fetched_for_each_connection(dbs, monkeypatch):
     cluster, tokens = dbs.load(ROWS).target.cluster, []
-    monkeypatch.setenv("AIRFLOW_CONN_DEVICE", f"postgresql://postgres@127.0.0.1:{cluster.port}/{dbs.target.name}?iam=true")
-    monkeypatch.setattr(PostgresHook, "get_iam_token", lambda *_: tokens.append(1) or ("postgres", cluster.password, cluster.port))
-    slow = [{"source_table": "t", "where": f"(SELECT pg_sleep(0.2)) IS NOT NULL AND id > {n}", "incremental": True} for n in (1, 2)]
+    monkeypatch.setenv(
+        "AIRFLOW_CONN_DEVICE", f"postgresql://postgres@127.0.0.1:{cluster.port}/{dbs.target.name}?iam=true"
+    )
+    monkeypatch.setattr(
+        PostgresHook, "get_iam_token", lambda *_: tokens.append(1) or ("postgres", cluster.password, cluster.port)
+    )
+    slow = [
+        {"source_table": "t", "where": f"(SELECT pg_sleep(0.2)) IS NOT NULL AND id > {n}", "incremental": True}
+        for n in (1, 2)
+    ]
     operator = PgReconcileOperator(task_id="audit", config=dbs.settings(*slow), target_conn_id="device")
     assert (operator.execute({})["verdict"], len(tokens)) == ("pass", 2)
 
@@ -72,7 +84,9 @@ def test_lineage_has_both_tables_with_assertions(inspections, inspections_entry)
         f"postgres://127.0.0.1:{inspections.source.cluster.port}",
         f"{inspections.target.name}.public.inspection_reports",
     )
-    by_column = {one.column: one.success for one in target.inputFacets["dataQualityAssertions"].assertions if one.column}
+    by_column = {
+        one.column: one.success for one in target.inputFacets["dataQualityAssertions"].assertions if one.column
+    }
     assert by_column == {"officer_name": True, "damage_severity": False}
 
 
@@ -82,7 +96,11 @@ def test_limits_reach_the_mapped_tasks_and_the_report_emits_an_asset():
     with DAG("d"):
         group = PgReconcileTaskGroup(config="audit.yaml", retries=3, mapped_args={"pool": "central"})
     pools = {task.task_id.removeprefix("audit."): task.pool for task in group if task.retries == 3}
-    assert {name for name, pool in pools.items() if pool == "central"} == {"schema_diff", "table_diff", "aggregate_check"}
+    assert {name for name, pool in pools.items() if pool == "central"} == {
+        "schema_diff",
+        "table_diff",
+        "aggregate_check",
+    }
     assert (len(pools), group.report.outlets[0].name) == (6, "pgreconcile.d.audit.report")
 
 

@@ -4,6 +4,8 @@ import time
 
 import pytest
 
+from airflow_provider_pgreconcile.sensors import PgSchemaDiffSensor, PgTableDiffSensor
+
 TABLES = [{"source_table": "t", "key_columns": "id"}]
 
 
@@ -52,3 +54,27 @@ def test_a_group_that_waits_in_vain_judges_its_last_look(run_dag, lagging, mode)
     }
     assert run.summary["tables"][0]["history"]["new"] == 1
     assert len(list(run.folder.glob("findings/*.parquet"))) == 1
+
+
+@pytest.mark.parametrize("kind", [PgTableDiffSensor, PgSchemaDiffSensor])
+def test_it_does_not_succeed_over_what_it_could_not_compare(make_fleet, kind):
+    fleet = make_fleet(2).load("CREATE TABLE t (id int PRIMARY KEY, v text)")
+
+    def poke(grace):
+        return kind(task_id="wait", config=fleet.config_file(offline_grace=grace)).poke({})
+
+    fleet.unplug("d1")
+    assert (poke("1d"), poke(0)) == (True, False)
+    fleet["d2"].sql("ALTER TABLE t DROP v")
+    assert not poke("1d")
+    fleet.unplug("d2")
+    assert not poke("1d")
+
+
+def test_a_kill_ends_it(dbs):
+    waiting = PgTableDiffSensor(
+        task_id="wait", config=dbs.load("CREATE VIEW t AS SELECT 1 FROM pg_sleep(200)").settings()
+    )
+    threading.Timer(1, waiting.on_kill).start()
+    with pytest.raises(RuntimeError, match="killed"):
+        waiting.execute({})

@@ -80,3 +80,17 @@ def test_a_large_result_shows_every_table_and_stays_small(dbs):
     assert len(page.encode()) < 5e6
     assert all(f'data-filter="table">public.t{n}<' in page for n in range(9))
     assert "</span> of 2,700" in page
+
+
+def test_a_run_of_some_devices_does_not_pass_for_a_run_of_all(pgreconcile, make_fleet):
+    config = make_fleet(2).load("CREATE TABLE t (id int)").config_file()
+    done = pgreconcile("run", "--config", config, "--target", "d1", "--html-output", "r", "--markdown-output", "m")
+    assert all("Only 1 of the config" in text for text in (done.out, Path("r").read_text(), Path("m").read_text()))
+
+
+def test_json_that_holds_half_a_character(dbs):
+    dbs.load(
+        "CREATE TABLE t (id int PRIMARY KEY, v json)",
+        *(f"""INSERT INTO t VALUES (1, '{{"a": "{v}"}}')""" for v in ("x", r"\ud83d")),
+    )
+    assert r'v $.a: "x" vs "\ud83d"' in dbs.audit().terminal

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import heapq
 import secrets
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain, islice
-from pathlib import Path
 
 from ..couple import Couple
 from ..errors import ConnectionFailedError
@@ -22,6 +20,7 @@ from ..rows.comparison import Comparison
 from ..rows.pace import Pace
 from ..rows.queries import Queries
 from ..rows.reader import Reader
+from ..scratch import scratch_folder
 from ..store import safe_name
 from .groups import Groups, PairedGroup
 from .query import AggregateQuery
@@ -106,8 +105,8 @@ class AggregateCheck:
         """Counts the groups, and stores a sample. Returns the file of those with a gap."""
         store, empty = self._tools.store, look.empty_periods()
         self._states.update({GroupState.SAME: look.alike, GroupState.EMPTY: len(empty)})
-        with tempfile.TemporaryDirectory(prefix="pgreconcile-") as scratch:
-            file = Path(scratch, "groups.jsonl")
+        with scratch_folder() as scratch:
+            file = scratch / "groups.jsonl"
             with file.open("w", encoding="utf-8") as lines:
 
                 def unlike() -> Iterator[PairedGroup]:

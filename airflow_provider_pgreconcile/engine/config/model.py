@@ -14,7 +14,7 @@ from .accept import Accept
 from .aggregates import AggregateEntry
 from .databases import Databases, Target
 from .tables import PairedTables, Policy, RepairPolicy, RowPolicy, TableEntry
-from .values import Duration, Text
+from .values import Duration, Flag, Text
 
 AnyEntry = TypeVar("AnyEntry", bound=PairedTables)
 
@@ -34,6 +34,8 @@ class Config(RowPolicy, RepairPolicy):
     max_parallel_workers: int | None = Field(None, ge=0, le=1024, description="For each query. Default: the server's.")
     statement_timeout: Duration | None = Field(None, description="For each query. Default: the server's.")
     lock_timeout: Duration = Field(timedelta(seconds=30), description="How long to wait for a locked table.")
+    stall_timeout: Duration = Field(timedelta(seconds=30), description="The silence after which a link is checked.")
+    allow_row_security: Flag = Field(False, description="Compare just the rows that the roles' policies let them see.")
     offline_grace: Duration | None = Field(None, description="For the targets that do not set their own.")
     tables: list[TableEntry] = Field([], min_length=1)
     aggregates: list[AggregateEntry] = Field([], description="Checks of counts and sums.")
@@ -58,6 +60,8 @@ class Config(RowPolicy, RepairPolicy):
                 for key in policy.model_fields.keys() - entry.model_fields_set:
                     setattr(entry, key, getattr(self, key))
                     entry.model_fields_set.remove(key)
+        for entry in self.tables if self.allow_row_security else ():
+            entry.incremental = False  # a policy can show or hide a row without a write
         return self
 
     @field_validator("aggregates")

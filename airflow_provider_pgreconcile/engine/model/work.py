@@ -14,12 +14,18 @@ class Failure(Record):
     message: str
     unreachable: str | None = None  # the database at fault, if the fault is in the connection
     refused: bool = False  # that database's server itself turned the connection down
+    lasting: bool = False
 
     @staticmethod
     def of(error: AuditError) -> Failure:
         if isinstance(error, ConnectionFailedError):
-            return Failure(message=str(error), unreachable=error.database, refused=error.refused)
+            return Failure(message=str(error), unreachable=error.database, refused=error.refused, lasting=error.lasting)
         return Failure(message=str(error))
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether a retry may help."""
+        return bool(self.unreachable) and not self.lasting
 
     @property
     def offline(self) -> str | None:

@@ -12,7 +12,7 @@ from queue import LifoQueue
 from typing import TypeVar
 
 from ..config import Config
-from ..errors import AuditError, ConnectionFailedError, ConnectionLostError
+from ..errors import AuditError, ConnectionFailedError, ConnectionLostError, StaleSnapshotError
 from ..model import Both, Side
 from .session import Connect, Session
 
@@ -75,14 +75,14 @@ class Pool:
 
     def _connect(self, session: Session) -> bool:
         deadline = time.monotonic() + sum(_PAUSES_TO_RECONNECT)
-        pauses = iter(_PAUSES_TO_RECONNECT if self._has_connected else ())
+        pauses = iter(_PAUSES_TO_RECONNECT if self._has_connected else _PAUSES_TO_RECONNECT[:2])
         while True:
             try:
                 session.open()
-            except ConnectionFailedError:
+            except ConnectionFailedError as error:
                 if any(other.is_open for other in self._sessions):
                     return False
-                if not (pause := next(pauses, 0)) or time.monotonic() > deadline:
+                if error.lasting or not (pause := next(pauses, 0)) or time.monotonic() > deadline:
                     raise
                 time.sleep(pause)
             else:
@@ -136,7 +136,7 @@ class Link:
 def again_if_lost(work: Callable[[], T]) -> T:
     """The work must start from a fresh snapshot each time."""
     for _ in range(_RETRIES):
-        with suppress(ConnectionLostError):
+        with suppress(ConnectionLostError, StaleSnapshotError):
             return work()
     return work()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import selectors
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -16,10 +15,12 @@ from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.rows import tuple_row
 
 from ..config import Config
-from ..errors import AuditError, BadValueError, ConnectionFailedError, ConnectionLostError, StaleSnapshotError
+from ..errors import AuditError, ConnectionLostError, StaleSnapshotError
 from ..model import database_label
 from ..sqltext import quote_name, quote_text
+from .faults import connection_fault, query_fault
 from .tables import FAMILY, Table
+from .watchdog import BACKEND, Watchdog
 
 Connect = Callable[[], psycopg.Connection[Any]]
 Rows = list[tuple[Any, ...]]
@@ -40,6 +41,8 @@ PRINTING = {
 _SETTINGS = PRINTING | {
     # A policy then raises an error instead of hiding rows.
     "row_security": "off",
+    # One side waits, idle, while the other scans.
+    "idle_in_transaction_session_timeout": "6h",
     # The planner expects as many buckets as rows, so left alone it would sort, and shun parallel workers.
     "enable_sort": "off",
     "parallel_tuple_cost": "0.001",
@@ -48,19 +51,6 @@ _SETTINGS = PRINTING | {
     "jit_above_cost": "-1",
     "jit_optimize_above_cost": "0",
     "jit_inline_above_cost": "-1",
-}
-# libpq gives no code for a failed connection. A server's own words follow their severity, in any language, and two
-# blanks. The rest are logins that libpq gave up, and settings that are wrong wherever the server is.
-_REFUSAL = re.compile(
-    r"failed: [^\s:]+ ?:  |fe_sendauth|but SSL was required|authentication|channel binding|(session|server) is (not )?"
-    r"(read-only|in hot standby)|invalid .*(value|number)|(certificate|key|service) file|definition of service"
-    r"|Too many open files"
-)
-_REMEDIES = {
-    "42501": "Grant the role SELECT on it, and to repair, the right to write. "
-    "Under row-level security, the role needs BYPASSRLS.",
-    "55P03": "Another session holds a lock on the table. Run again later, or raise lock_timeout.",
-    "57014": "If the query ran out of time, raise statement_timeout.",
 }
 
 
@@ -73,11 +63,12 @@ class Session:
         self._connect = connect
         self._connection: psycopg.Connection[Any] | None = None
         self._stopped = False
-        self._imports_snapshot = False
+        self._checks_rewrites = False
         self._queued: list[str] = []
         self.opening_row: tuple[Any, ...] = ()
         self._lock_timeout = _milliseconds(config.lock_timeout)
-        self._settings = dict(_SETTINGS)
+        self._watchdog = Watchdog(connect, config.stall_timeout.total_seconds())
+        self._settings = _SETTINGS | ({"row_security": "on"} if config.allow_row_security else {})
         if config.statement_timeout is not None:
             self._settings["statement_timeout"] = _milliseconds(config.statement_timeout)
         if config.max_parallel_workers is not None:
@@ -101,16 +92,14 @@ class Session:
         if self._connection is None or self._connection.closed:
             try:
                 self._connection = connection = self._connect_unless_stopped()
-                connection.autocommit = True
+                connection.autocommit, self._watchdog.backend = True, None
                 connection.prepare_threshold = None  # PgBouncer may hand each transaction to another backend
                 for name, value in {"client_encoding": "UTF8", "standard_conforming_strings": "on"}.items():
                     if connection.info.parameter_status(name) != value:
-                        connection.execute(f"SET {name} = '{value}'")
+                        with self._watchdog.watching(connection):
+                            connection.execute(f"SET {name} = '{value}'")
             except psycopg.Error as error:
-                cause = str(error).splitlines()[0].removeprefix("connection failed: ")
-                message = f"Cannot connect to the {self.label}: {cause}. Check that it is up, and its settings."
-                refused = not isinstance(error, psycopg.OperationalError) or bool(_REFUSAL.search(str(error)))
-                raise ConnectionFailedError(self.database, message, refused) from None
+                raise connection_fault(self.database, error) from None
         return self._connection
 
     @property
@@ -126,7 +115,9 @@ class Session:
         `snapshot` names one that another session has exported.
         """
         locks = list(locks)
-        self._imports_snapshot = bool(snapshot)
+        # Any right to a column allows this other way to lock, but it comes after the snapshot.
+        late = [table for table in locks if not table.lockable and table.stored_here]
+        self._checks_rewrites = bool(snapshot or late)
         locked = ", ".join(quote_name(*table.name) for table in locks if table.lockable)
         self._queued = [
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
@@ -135,13 +126,15 @@ class Session:
             *([f"LOCK {locked} IN ACCESS SHARE MODE"] if locked else []),
             *([f"SET TRANSACTION SNAPSHOT {quote_text(snapshot)}"] if snapshot else []),
             set_locally(self._settings | settings),
-            *([_any_rewritten(locks)] if snapshot else []),
+            *(f"SELECT FROM {quote_name(*table.name)} LIMIT 0" for table in late),
+            *([_any_rewritten(locks)] if self._checks_rewrites else []),
+            f"SELECT {BACKEND}",
             opening,
         ]
 
     def settings_statement(self) -> str:
-        """For a transaction that is not begun here."""
-        return set_locally(self._settings | {"lock_timeout": self._lock_timeout})
+        """For a transaction that writes, in which no policy may hide a row."""
+        return set_locally(self._settings | {"lock_timeout": self._lock_timeout, "row_security": "off"})
 
     def query(self, *statements: str) -> list[Rows]:
         """Runs statements in one round trip. A pipeline also makes the server refuse two statements in one text."""
@@ -151,10 +144,13 @@ class Session:
             preamble.insert(0, "ROLLBACK")
         with self.errors_explained():
             cursors = _pipelined(connection, [*preamble, *statements])
-            if preamble and self._imports_snapshot and cursors[len(preamble) - 2].fetchall():
+            if preamble and self._checks_rewrites and cursors[len(preamble) - 3].fetchall():
                 raise StaleSnapshotError(f"A table of the {self.label} was rewritten during the audit. Run it again.")
             if preamble:
-                [self.opening_row] = cursors[len(preamble) - 1].fetchall()
+                [backend], [self.opening_row] = (
+                    cursor.fetchall() for cursor in cursors[len(preamble) - 2 : len(preamble)]
+                )
+                self._watchdog.backend = backend if backend[0] == connection.info.backend_pid else None
             return [
                 cursor.fetchall() if cursor.pgresult and cursor.pgresult.ntuples else []
                 for cursor in cursors[len(preamble) :]
@@ -246,35 +242,19 @@ class Session:
 
     @contextmanager
     def errors_explained(self) -> Iterator[None]:
+        """Around each wait for the server."""
         try:
-            yield
+            with self._watchdog.watching(self.open()):
+                yield
         except psycopg.Error as error:
-            state = error.sqlstate or "08"
-            cause = error.diag.message_primary or str(error).splitlines()[0]
-            # A foreign table's own connection fails with the same codes, but as a mere error.
-            if state.startswith(("08", "57P", "25P03")) and error.diag.severity_nonlocalized != "ERROR":
+            fault = query_fault(self.database, error)
+            if self._watchdog.has_cut:
+                fault = ConnectionLostError(
+                    self.database, f"The link to the {self.label} stalled. Run the audit again."
+                )
+            if isinstance(fault, ConnectionLostError):
                 self.close()
-                message = f"Lost the connection to the {self.label}: {cause}. Run the audit again."
-                raise ConnectionLostError(self.database, message) from None
-            if self._imports_snapshot and (error.diag.source_function or "").endswith("ImportSnapshot"):
-                raise StaleSnapshotError("The session that holds the shared snapshot has gone.") from None
-            if state.startswith("22") and not error.diag.statement_position:
-                # Postgres' own words would quote the value.
-                cause = f"{name_of_error(error)} in a row's value or a filter"
-            remedy = _REMEDIES.get(state) or error.diag.message_hint or ""
-            if was_raised_by_a_function(error):
-                cause, remedy = f"a function raised error {state}", "Its message is in the server's log."
-            kind = BadValueError if state.startswith(("22", "23")) else AuditError
-            raise kind(f"The {self.label} refused a query: {cause}. {remedy}".strip()) from None
-
-
-def name_of_error(error: psycopg.Error) -> str:
-    return re.sub("(?<=.)(?=[A-Z])", " ", type(error).__name__).lower()
-
-
-def was_raised_by_a_function(error: psycopg.Error) -> bool:
-    """Then its message is the function's own, and may quote a row."""
-    return error.diag.source_function == "exec_stmt_raise" or (error.sqlstate or "").startswith("P0")
+            raise fault from None
 
 
 def _any_rewritten(tables: list[Table]) -> str:

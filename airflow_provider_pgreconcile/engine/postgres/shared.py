@@ -36,8 +36,7 @@ def share_snapshot(source: Pool) -> Iterator[SharedSnapshot | None]:
     session, shared = source.extra_session(), None
     try:
         with suppress(AuditError):
-            # It waits while the targets are compared, which a server's limit on idle transactions would cut short.
-            session.begin("SELECT pg_export_snapshot()", idle_in_transaction_session_timeout="0")
+            session.begin("SELECT pg_export_snapshot()")
             session.query()
             shared = SharedSnapshot(session.opening_row[0])
         yield shared

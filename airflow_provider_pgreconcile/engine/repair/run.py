@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from ..errors import AuditError
 from ..lanes import attempt
 from ..model import AuditResult, Failure, Plan, RepairResult, Side, TableName, TableRepair, TableResult, Unit
 from ..names import TableReference
+from ..scratch import scratch_folder
 from ..store import new_run, safe_name
 from . import create
 from .changes import Account, TablePlan
@@ -39,8 +39,8 @@ class Repair:
             self._only = [TableReference.parse(typed) for typed in only]
         except ValueError as error:
             raise AuditError(str(error)) from None
-        self._scratch = tempfile.TemporaryDirectory(prefix="pgreconcile-")
-        self._folder = Path(self._scratch.name)
+        self._resources = ExitStack()
+        self._folder = self._resources.enter_context(scratch_folder())
         self._journal: Journal | None = None
         self._accounts: list[Account] = []
         self._plans: list[TablePlan] = []
@@ -53,7 +53,7 @@ class Repair:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._scratch.cleanup()
+        self._resources.close()
 
     @property
     def rows_written(self) -> int:

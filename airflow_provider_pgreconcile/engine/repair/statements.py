@@ -95,7 +95,7 @@ class Statements:
             is_new += f" AND ({self._to.place} IN (SELECT unnest($2::text[]))) IS TRUE"
             places = [place for place, _ in rows]
             tids = [place.partition(" ")[2] for place in places]
-            if self._run(f"SELECT count(*) {self._to.clauses([is_new])}", tids, places) != [(len(rows),)]:
+            if self._read_only(f"SELECT count(*) {self._to.clauses([is_new])}", tids, places) != [(len(rows),)]:
                 raise RowRefusedError("it would land outside the filter; see copy_columns")
         return [Written(b"", after) for _, after in rows]
 
@@ -148,7 +148,7 @@ class Statements:
             statement = f"""
                 WITH "the keys" AS MATERIALIZED (SELECT n, {line_sql(sent)} AS id FROM {_SENT})
                 SELECT n FROM "the keys" WHERE (id IN (SELECT {line_sql(held)} {to.clauses([is_sent])})) IS TRUE"""
-        taken = {n for (n,) in self._run(statement, _as_json(batch))}
+        taken = {n for (n,) in self._read_only(statement, _as_json(batch))}
         return self._skipping(
             batch, taken, outcome, f"the {self._side} has a row with its key, perhaps outside the filter"
         )
@@ -178,6 +178,12 @@ class Statements:
 
     def _sent(self, columns: Sequence[str], name: str) -> str:
         return self._to.cast(f'"the rows".sent ->> {columns.index(name)}', name)
+
+    def _read_only(self, statement: str, *parameters: object) -> list[Any]:
+        """For those that hold the user's filter, which must not be able to write here either."""
+        with self._cursor.connection.transaction(force_rollback=True):
+            self._run("SET LOCAL transaction_read_only = on")
+            return self._run(statement, *parameters)
 
     def _run(self, statement: str, *parameters: object) -> list[Any]:
         self._cursor.execute(statement.encode(), parameters or None, binary=bool(parameters))

@@ -11,8 +11,9 @@ import psycopg
 
 from ..lanes import attempt
 from ..model import Action, Both, Failure
+from ..postgres.faults import name_of_error, was_raised_by_a_function
 from ..postgres.pool import Pool
-from ..postgres.session import Session, name_of_error, was_raised_by_a_function
+from ..postgres.session import Session
 from .changes import Change, ChangeList, TablePlan, in_batches
 from .journal import Journal
 from .order import steps

@@ -5,6 +5,7 @@ from __future__ import annotations
 import decimal
 import json
 import re
+from collections.abc import Callable
 from datetime import date
 from decimal import Decimal
 from functools import lru_cache
@@ -33,13 +34,16 @@ class Distance(NamedTuple):
 
 
 class Judge:
-    def __init__(self, field: Field) -> None:
+    def __init__(self, field: Field, whole: Callable[[str], str] = str) -> None:
+        """`whole` gives the value that a text stands in for."""
+        self._whole = whole
         self._settings = settings = field.settings
         self._form = field.forms.source
         self._normalize = normalizers.chain(settings.normalizer, settings.date_order, settings.synonyms)
         self._normalize_short = lru_cache(maxsize=4096)(self._normalize)
 
     def compare(self, source: str, target: str) -> Status:
+        source, target = self._whole(source), self._whole(target)
         if self._form.is_json:
             source, target = canonical_json(source), canonical_json(target)
             if source == target:
@@ -70,6 +74,7 @@ class Judge:
 
     def identity(self, text: str) -> str:
         """The same text for all values that are one key."""
+        text = self._whole(text)
         return self._normalize(canonical_json(text) if self._form.is_json else text).text
 
     def _normalized(self, text: str) -> Normalized:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import secrets
-import tempfile
 import threading
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -19,8 +19,10 @@ from ..postgres.forms import Carrier
 from ..postgres.pool import Link
 from ..postgres.tables import Table
 from ..progress import Progress
+from ..scratch import scratch_folder
 from ..store import Store, safe_name
 from .accept import Acceptances
+from .large import LargeValues
 from .ledger import Ledger
 from .locate import Tuning
 from .look import Look
@@ -74,13 +76,14 @@ class RowDiff:
         pins, today = tools.history.memory.pins, tools.now.date()
         self._acceptances = Acceptances(tools.accept, pair, pins, tools.store.digest_key, today)
         attempt = f"{unit.run.id}/findings/{safe_name(pair.source_table)}.{secrets.token_hex(4)}"
-        self._recorder = Recorder(comparison, pair, tools.store, attempt, tools.now, self._acceptances)
-        self.look = Look(queries, self._shard(), tools.tuning, self._announce)
+        self._large = LargeValues(lambda: self._scratch)
+        self._recorder = Recorder(comparison, pair, tools.store, attempt, tools.now, self._acceptances, self._large)
+        self.look = Look(queries, self._shard(), tools.tuning, self._large, self._announce)
         self.settling: Settling | None = None
         self._incremental = comparison.entry.incremental
         self._only_flagged = False
         self._ledger: Ledger | None = None
-        self._temporary: tempfile.TemporaryDirectory[str] | None = None
+        self._resources = ExitStack()
 
     @property
     def suits_a_glance(self) -> bool:
@@ -94,6 +97,7 @@ class RowDiff:
     def run(self, reader: Reader) -> None:
         if not self.look.locate(reader, self._past if self._incremental else None):
             return
+        _ = self._scratch  # before the two sides' threads could each make one
         # A shared snapshot may be minutes old, and what has been written and synced since would look like a finding.
         if self.comparison.entry.settle or reader.shared:
             self.look.classify(self._tools.bench, self._begin_settling, lambda *found: self._settling.add(*found))
@@ -106,7 +110,7 @@ class RowDiff:
         self._announce("settling", 0)
         flagged = self._settling.begin_look()
         whole = self.comparison.local_key or self._settling.may_be_edits  # a local key's routes are not Postgres'
-        look = Look(self._queries, self._shard() if whole else (flagged,), self._tools.tuning, whole=False)
+        look = Look(self._queries, self._shard() if whole else (flagged,), self._tools.tuning, self._large, whole=False)
         if look.locate(Reader(link)):
             look.classify(self._tools.bench, lambda: None, self._settling.add)
         self._ledger.snapshots = look.snapshots
@@ -125,13 +129,11 @@ class RowDiff:
         return type(self)(self._unit, self._pair, self._queries, self._tools)
 
     def close(self) -> None:
-        if self._temporary:
-            self._temporary.cleanup()
+        self._resources.close()
 
     @cached_property
     def _scratch(self) -> Path:
-        self._temporary = tempfile.TemporaryDirectory(prefix="pgreconcile-")
-        return Path(self._temporary.name)
+        return self._resources.enter_context(scratch_folder())
 
     @property
     def _settling(self) -> Settling:
@@ -166,8 +168,10 @@ class RowDiff:
         self._recorder.record(desk, self._acceptances.apply(desk, dated), self._scratch)
 
     def _hints(self) -> list[str]:
-        recorder = self._recorder
-        hints = list(recorder.clues.hints(recorder.mismatches_by_column))
+        recorder, shard = self._recorder, self._unit.shard
+        if shard.number:  # the first is as good a sample as any
+            return []
+        hints = list(recorder.clues.hints(recorder.mismatches_by_column, shard.of == 1))
         has_text = any(field.forms.source.carrier is Carrier.TEXT for field in self.comparison.key)
         if has_text and {tally.status for tally in recorder.tallies()} >= set(MISSING) and not self.comparison.keyless:
             with self._tools.bench.desk((), large=True) as desk:
@@ -270,7 +274,7 @@ class RowRecheck(RowDiff):
         self._only_flagged = not (self.comparison.keyless and last.open)
         if self._only_flagged:
             flagged = self._past.flagged(last) if last.open else Sieve(0, ROUTES, ())
-            self.look = Look(queries, (flagged,), tools.tuning, self._announce, whole=False)
+            self.look = Look(queries, (flagged,), tools.tuning, self._large, self._announce, whole=False)
 
     def _outcome(self) -> RowOutcome:
         changes: dict[str, object] = {"baselines": []}

@@ -5,7 +5,7 @@ import re
 NULL = "\\N"
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "v": "\v", "\\": "\\"}
 _TRANSLATION = {ord(character): f"\\{letter}" for letter, character in _ESCAPES.items()}
-_ESCAPE = re.compile(r"\\(.)")
+_ESCAPE = re.compile(r"\\([nrtbfv\\])")
 
 
 def escape(text: str) -> str:

@@ -50,7 +50,7 @@ def changed_paths(values: Both[str | None]) -> list[PathChange]:
 def _changes(path: str, source: Any, target: Any) -> Iterator[PathChange]:
     if isinstance(source, dict) and isinstance(target, dict):
         for name in source | target:
-            step = f".{name}" if name.isidentifier() else f".{json.dumps(name, ensure_ascii=False)}"
+            step = f".{name}" if name.isidentifier() else f".{_written(name)}"
             yield from _changes(path + step, source.get(name, _ABSENT), target.get(name, _ABSENT))
     elif isinstance(source, list) and isinstance(target, list):
         for n in range(max(len(source), len(target))):
@@ -68,4 +68,6 @@ def _written(value: Any) -> str:
         return "{" + ", ".join(f"{_written(name)}: {_written(item)}" for name, item in value.items()) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(_written, value))}]"
-    return str(value) if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
+    # The type json lets half of a surrogate pair in.
+    text = value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode()

@@ -11,8 +11,9 @@ from ..model import Both, Side
 from ..postgres.pool import Link
 from .cells import Judge
 from .comparison import Field
+from .large import LARGE_VALUE, LargeValues
 from .locate import Located
-from .queries import ROUTES, Queries, Selection
+from .queries import LARGEST_ROW, ROUTES, Queries, Selection
 from .spool import Spool, row_overhead, with_identities
 
 _PARTS_PER_BATCH = 4
@@ -35,7 +36,10 @@ class Fetched:
 
 
 class Fetcher:
-    def __init__(self, link: Link, queries: Queries, judges: dict[Field, Judge], located: Located) -> None:
+    def __init__(
+        self, link: Link, queries: Queries, judges: dict[Field, Judge], located: Located, large: LargeValues
+    ) -> None:
+        self._large = large
         self._link = link
         self._queries = queries
         self._comparison = queries.comparison
@@ -86,10 +90,17 @@ class Fetcher:
                 select = self._queries.fetch(side, request.fields, request.selection, request.unless)
                 for chunk in self._link.sessions[side].stream(select, self._queries.effort(side, request.rows)):
                     lines = chunk.splitlines(keepends=True)
+                    longest = max(map(len, lines), default=0)
+                    if longest > LARGEST_ROW:
+                        raise AuditError(
+                            f"A row of the {side} that may differ is larger than {LARGEST_ROW // 10**6} MB as text. "
+                            'Compare its large column by digest, as in computed: {photo: "md5(photo)"}.'
+                        )
                     if self._comparison.local_key:
                         unfetched = len(fields) - len(request.fields)
                         lines = with_identities(lines, self._comparison.key, self._judges, unfetched)
-                    spool.add(lines)
+                    has_large = longest > LARGE_VALUE or self._comparison.local_key
+                    spool.add(list(map(self._large.set_aside, lines)) if has_large else lines)
             return spool
 
         return Fetched(fields, self._link.each(fetch_side))

@@ -78,12 +78,12 @@ class Clues:
         for column, *values in cells:
             self._pairs.setdefault(column, Counter())[tuple(values)] += 1
 
-    def hints(self, totals: Mapping[str, int]) -> Iterator[str]:
+    def hints(self, totals: Mapping[str, int], is_whole_table: bool) -> Iterator[str]:
         for field in self._comparison.fields:
             if pairs := self._pairs.get(field.name):
-                examined = "" if pairs.total() == totals[field.name] else " examined"
+                examined = "" if is_whole_table and pairs.total() == totals[field.name] else " examined"
                 count, finding = max(_explanations(field, pairs), key=lambda found: found[0], default=(0, ""))
-                if count == totals[field.name]:
+                if count == pairs.total() and not examined:
                     yield f"Every mismatch in {field.name} {finding[0]}."
                 elif count * 4 >= pairs.total():
                     yield f"{count:,} of {pairs.total():,} mismatches{examined} in {field.name} {finding[count > 1]}."

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from itertools import chain
-from pathlib import Path
 
 from ..model import Both, Side, Snapshot
 from ..postgres.session import Rows
 from ..postgres.snapshot import read_snapshot, snapshot_query
+from ..scratch import scratch_folder
 from .cells import Judge
 from .classify import Classifier
 from .fetch import Fetcher
+from .large import LargeValues
 from .locate import Located, Locator, Tuning
 from .past import Past
 from .queries import Queries, Selection
@@ -32,6 +32,7 @@ class Look:
         queries: Queries,
         scope: Selection,
         tuning: Tuning,
+        large: LargeValues,
         announce: Announce = lambda *_: None,
         whole: bool = True,
     ) -> None:
@@ -40,10 +41,11 @@ class Look:
         self._comparison = comparison = queries.comparison
         self._scope = scope
         self._tuning = tuning
+        self._large = large
         self._announce = announce
         self._whole = whole
         self._unique = Both.of(comparison.unique_on)
-        self._judges = {field: Judge(field) for field in comparison.fields if field.lenient}
+        self._judges = {field: Judge(field, large.whole) for field in comparison.fields if field.lenient}
         self._fetcher: Fetcher
         self._spared: Side | None = None
         self.snapshots: Both[Snapshot]
@@ -65,18 +67,18 @@ class Look:
         located = self._locate(reader, since)
         self._take_snapshots(reader.opening_rows())
         self.rows = located.rows
-        self._fetcher = Fetcher(reader.link, self._queries, self._judges, located)
+        self._fetcher = Fetcher(reader.link, self._queries, self._judges, located, self._large)
         self._spared = located.spared
         self._count_spared()
         return self._fetcher.has_work
 
     def classify(self, bench: Workbench, fetched: Callable[[], None], found: Callable[[Desk, str], None]) -> None:
         """Follows `locate`. Calls `fetched` once the servers are done, and `found` with each query for findings."""
-        with tempfile.TemporaryDirectory(prefix="pgreconcile-") as scratch:
+        with scratch_folder() as scratch:
             self._announce("fetching", 3 * self._fetcher.estimated_rows)
             with ThreadPoolExecutor() as meanwhile:
                 meanwhile.submit(bench.prepare, with_functions=False)
-                groups = self._fetcher.fetch(Path(scratch), self._tuning.batch_bytes)
+                groups = self._fetcher.fetch(scratch, self._tuning.batch_bytes)
             self._count_spared()
 
             self._announce("classifying", 2 * self._fetcher.estimated_rows)

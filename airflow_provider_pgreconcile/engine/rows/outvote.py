@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 from ..findings import Sample
 from ..model import RowOutcome, Side, Status
+from ..scratch import scratch_folder
 from ..store import Store
 from .stored import KEY_ID, REAL, read_findings, values_digest
 from .workbench import Workbench
@@ -22,11 +21,11 @@ def name_odd_ones(outcomes: Sequence[RowOutcome], store: Store, bench: Workbench
     # Under allow_missing, a target without a finding may just lack the row, so only those with one have a vote.
     silent_agree = not any(Side.TARGET in one.method.allow_missing for one in compared if one.method)
     voted = {}
-    with tempfile.TemporaryDirectory(prefix="pgreconcile-") as scratch, bench.desk((), large=True) as desk:
+    with scratch_folder() as scratch, bench.desk((), large=True) as desk:
         desk.run("CREATE TEMP TABLE votes (target INTEGER, id UBIGINT, version VARCHAR)")
         for number, outcome in enumerate(compared):
             for path in outcome.findings_files:
-                store.download(path, file := Path(scratch, "findings.parquet"))
+                store.download(path, file := scratch / "findings.parquet")
                 mismatch = f"status = '{Status.VALUE_MISMATCH}' AND left_out IS NULL"
                 desk.run(f"""
                     INSERT INTO votes SELECT {number}, {KEY_ID}, if({mismatch}, {values_digest("")}, NULL)

@@ -10,12 +10,14 @@ from typing import Any
 from ..errors import AuditError
 from ..model import Both, Side, Snapshot, digest
 from ..postgres.catalog import Server
+from ..postgres.forms import Carrier, Form
 from ..postgres.session import set_locally
 from ..sqltext import quote_name
 from .comparison import Comparison, Field
 from .fingerprint import Hasher
 
 ROUTES = 4096
+LARGEST_ROW = 32_000_000  # bytes of text, for a row that is fetched
 FIRST_ROUTE = 1000  # so that every route prints as four digits
 
 # Compiling takes each process some 10 ms a column, and more past a few dozen. It saves a quarter of a scan.
@@ -141,7 +143,7 @@ class Queries:
             f"{quote_name(table.name.table)}.xmin" if table.has_xmin else "NULL",
             self.digest(side),
             self.comparison.fence.marks[side] if self.comparison.fence else "0",
-            *(field.forms[side].text for field in fields),
+            *(_bounded(field.forms[side]) for field in fields),
         ]
         conditions = self._passes(side, selection)
         if unless:
@@ -174,3 +176,9 @@ class Queries:
             for sieve in selection
             if sieve.share < 1
         ] or ["true"]
+
+
+def _bounded(form: Form) -> str:
+    """A value that is cut here still makes its row too large, so the row is refused before it can fill the memory."""
+    may_be_large = form.carrier in (Carrier.TEXT, Carrier.BYTEA) and not form.scale
+    return f"left({form.text}, {LARGEST_ROW})" if may_be_large else form.text

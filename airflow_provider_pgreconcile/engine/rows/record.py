@@ -17,6 +17,7 @@ from .accept import Acceptances
 from .comparison import Comparison
 from .excerpts import changed_paths, excerpt, excerpts
 from .hints import Clues
+from .large import LargeValues
 from .queries import FIRST_ROUTE
 from .stored import KEY_ID, read_findings, timestamp
 from .workbench import Desk
@@ -27,9 +28,17 @@ _CELLS_PER_ROW_GROUP = 200_000  # a group is in memory until it is written
 
 class Recorder:
     def __init__(
-        self, comparison: Comparison, pair: Pair, store: Store, prefix: str, now: datetime, acceptances: Acceptances
+        self,
+        comparison: Comparison,
+        pair: Pair,
+        store: Store,
+        prefix: str,
+        now: datetime,
+        acceptances: Acceptances,
+        large: LargeValues,
     ) -> None:
         self._acceptances = acceptances
+        self._large = large
         self._comparison = comparison
         self._store = store
         self._prefix = prefix
@@ -130,7 +139,7 @@ class Recorder:
         del kept[SAMPLE_SIZE:]
 
     def _cell(self, stored: dict[str, Any]) -> Cell:
-        values: Both[str | None] = Both(stored["source"], stored["target"])
+        values: Both[str | None] = Both.of(lambda side: stored[side] and self._large.whole(stored[side]))
         paths = changed_paths(values) if stored["column"] in self._documents else []
         return Cell.model_validate(stored | {"values": excerpts(values), "paths": paths})
 

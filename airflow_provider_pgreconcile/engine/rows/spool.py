@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ..model import Both
@@ -14,6 +15,9 @@ from .queries import FIRST_ROUTE, ROUTES
 
 LEADING_COLUMNS = ("route", "xmin", "digest", "mark")
 _SMALL_BATCH_BYTES = 200_000
+# DuckDB holds 2,048 rows at a time several times over, which for long ones is much of a batch.
+_LONG_LINE, _WEIGHT_OF_LONG_LINES = 2000, 6
+_SUBPARTS = 16
 
 
 def row_overhead(fields: int) -> int:
@@ -24,7 +28,10 @@ def row_overhead(fields: int) -> int:
 class Spool:
     """The rows of one side. All rows of a key are in the same part, and it is the same part on both sides."""
 
-    def __init__(self, prefix: Path, parts: int, fields: int) -> None:
+    def __init__(self, prefix: Path, parts: int, fields: int, within: int = 1) -> None:
+        """`within` is the number of parts of the spool, if any, of which this one splits a part."""
+        self.fields = fields
+        self.stride = within * parts
         self.files = [prefix.with_name(f"{prefix.name}-{part}.tsv") for part in range(parts)]
         self.sizes = [0] * parts  # as they weigh in memory
         self._row_overhead = row_overhead(fields)
@@ -32,7 +39,7 @@ class Spool:
         self.longest_line = 0
         self._waiting: list[list[bytes]] = [[] for _ in range(parts)]
         self._by_route = (
-            {b"%d" % (FIRST_ROUTE + n): self._waiting[n % parts] for n in range(ROUTES)} if parts > 1 else {}
+            {b"%d" % (FIRST_ROUTE + n): self._waiting[n // within % parts] for n in range(ROUTES)} if parts > 1 else {}
         )
 
     def add(self, lines: list[bytes]) -> None:
@@ -46,8 +53,19 @@ class Spool:
         for part, waiting in enumerate(self._waiting):
             if waiting:
                 with self.files[part].open("ab") as file:
-                    self.sizes[part] += file.write(b"".join(waiting)) + len(waiting) * self._row_overhead
+                    size = file.write(b"".join(waiting))
+                weight = _WEIGHT_OF_LONG_LINES if size > _LONG_LINE * len(waiting) else 1
+                self.sizes[part] += size * weight + len(waiting) * self._row_overhead
                 waiting.clear()
+
+    def split(self, part: int) -> Spool:
+        finer = Spool(self.files[part], _SUBPARTS, self.fields, within=self.stride)
+        if self.sizes[part]:
+            with self.files[part].open("rb") as file:
+                while lines := file.readlines(2_000_000):
+                    finer.add(lines)
+            self.files[part].unlink()
+        return finer
 
 
 def with_identities(
@@ -81,7 +99,11 @@ def batches(spools: Both[Spool], most_bytes: int) -> Iterator[Batch]:
     groups: list[list[int]] = []
     room = 0
     for part, sizes in enumerate(zip(spools.source.sizes, spools.target.sizes, strict=True)):
-        if size := sum(sizes):
+        if (
+            sum(sizes) > most_bytes and spools.source.stride < ROUTES
+        ):  # the estimate was too low, as for compressed text
+            yield from batches(spools.map(partial(Spool.split, part=part)), most_bytes)
+        elif size := sum(sizes):
             if size > room:
                 groups.append([])
                 room = most_bytes

@@ -1,13 +1,13 @@
 """The local DuckDB database in which fetched rows are classified."""
 
 import os
-import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import AuditError
+from ..scratch import scratch_folder
 from .cells import Judge
 from .copytext import unescape, unescape_sql
 
@@ -95,7 +95,7 @@ class Workbench:
         settings: dict[str, Any] = {
             "memory_limit": _MEMORY_LIMIT,
             "threads": min(os.cpu_count() or 1, _MOST_THREADS),
-            "temp_directory": self._resources.enter_context(tempfile.TemporaryDirectory(prefix="pgreconcile-")),
+            "temp_directory": str(self._resources.enter_context(scratch_folder())),
             "preserve_insertion_order": False,
             "autoinstall_known_extensions": False,
         }

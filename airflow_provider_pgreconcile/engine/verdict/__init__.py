@@ -70,6 +70,10 @@ def conclude(
     if not (plan.is_partial or attendance.offline or Verdict.ERROR in verdicts):
         notes += _unused_accepts(config, plan, accepted.used.union(*(table.rows.accepts_used for table in tables)))
     notes += _expired_accepts(config, plan)
+    notes += ["Rows that a policy hides from the role were not seen (allow_row_security)."] * config.allow_row_security
+    if plan.is_partial and not plan.run.is_recheck:
+        some = f"{len(plan.targets):,} of the config's {len(config.targets):,} targets"
+        notes.append(f"Only {some if len(plan.targets) < len(config.targets) else 'some tables'} were asked for.")
     pins = accepted.pins | {name: pin for table in tables for name, pin in table.rows.pins.items()}
     gaps = {name: own for check in checks for name, own in check.outcome.gaps.items()}
     return AuditResult(
@@ -78,6 +82,7 @@ def conclude(
         targets=plan.targets,
         addresses=plan.addresses,
         unreachable=attendance.unreachable,
+        may_pass=attendance.may_pass,
         offline=attendance.offline,
         last_seen=attendance.last_seen,
         unassigned={one.table: one.rows for one in plan.unassigned if not one.failure},

@@ -16,6 +16,7 @@ class Attendance:
         self._plan = plan
         known = [failure for failure in (plan.failure, *plan.target_failures.values(), *failures) if failure]
         self.unreachable = sorted({one.unreachable for one in known if one.unreachable and not config.excuses(one)})
+        self.may_pass = any(one.may_pass and not config.excuses(one) for one in known)
         self.offline = sorted({failure.offline for failure in known if failure.offline})
         # A target is seen when it stays to the end. One that always drops out halfway must not keep its grace for ever.
         tried = [] if plan.failure else plan.targets

@@ -33,8 +33,11 @@ def compare(values: Both[str | None]) -> Both[list[Piece]]:
 
 
 def look_alike(values: Both[str | None]) -> bool:
-    """The same letters, encoded in two ways."""
-    return len({unicodedata.normalize("NFC", text) if text else text for text in values}) == 1
+    """The same letters, encoded in two ways. Of values that were cut, that cannot be told."""
+    return (
+        not any(text and text.endswith("…") for text in values)
+        and len({unicodedata.normalize("NFC", text) if text else text for text in values}) == 1
+    )
 
 
 @lru_cache(maxsize=1024)

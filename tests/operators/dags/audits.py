@@ -61,7 +61,9 @@ with DAG("schema_sensor"):
     PgSchemaDiffSensor(task_id="wait", **audit, **json.loads(os.environ.get("SENSOR", "{}")))
 
 with DAG("waiting_group"):
-    PgReconcileTaskGroup(wait_for_sync=3, sensor_args={"poke_interval": 1, **json.loads(os.environ.get("SENSOR", "{}"))}, **audit)
+    PgReconcileTaskGroup(
+        wait_for_sync=3, sensor_args={"poke_interval": 1, **json.loads(os.environ.get("SENSOR", "{}"))}, **audit
+    )
 
 with DAG("impatient"):
     PgReconcileOperator(task_id="audit", execution_timeout=timedelta(seconds=3), **audit)

@@ -1,0 +1,88 @@
+import random
+import threading
+import time
+
+import pytest
+
+from airflow_provider_pgreconcile.engine.postgres.session import Session
+from dev.cluster import Cluster
+from tests.faults.conftest import DIFFERENCES, RIGHT, TABLES
+from tests.harness import Database, Databases
+
+CHECK = {"source_table": "t", "measures": {"n": "count(*)"}}
+
+
+def bytes_of_a_run(dbs, relays):
+    dbs.audit("t", "same", aggregates=[CHECK])
+    return [relay.bytes for relay in relays]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_cuts_give_the_right_answer_or_an_error(differing, relays, seed):
+    """160 runs in all. One cut is always mended; a burst of them may not be."""
+    chance, sizes = random.Random(seed), bytes_of_a_run(differing, relays)
+    for _ in range(40):
+        side, cuts = chance.randrange(2), chance.choice([1, 1, 1, 2, 5])
+        relay = relays[side]
+        first = relay.bytes + chance.randrange(sizes[side])
+        relay.cuts = [first + n * chance.randrange(3000) for n in range(cuts)]
+        audited = differing.audit("t", "same", aggregates=[CHECK], keep_runs=2)
+        relay.cuts = []
+        assert "bug" not in audited.terminal
+        assert audited.verdict == "fail" or (audited.verdict == "error" and cuts > 1), audited.terminal
+        if audited.verdict == "fail":
+            counts = audited.summary["tables"][0]["counts"]
+            assert (counts.items() >= RIGHT.items(), audited.result.history["new"]) == (True, 0)
+
+
+@pytest.mark.parametrize("share", [0.3, 0.6, 0.9])
+def test_a_stalled_connection_is_replaced(differing, relays, share):
+    size = bytes_of_a_run(differing, relays)[1]
+    relays[1].stalls = [round(size * (1 + share))]
+    differing.target.url += "?connect_timeout=2"
+    audited = differing.audit("t", "same", aggregates=[CHECK], stall_timeout="0.5s", max_connections=1)
+    assert (relays[1].stalls, audited.verdict) == ([], "fail")
+
+
+def test_a_link_that_stalls_for_good_is_an_error_and_a_slow_query_is_not(differing, relays, monkeypatch):
+    slow = {"source_table": "t", "where": "(SELECT pg_sleep(1.5)) IS NOT NULL", "columns": "id"}
+    assert differing.audit(slow, stall_timeout="0.3s").verdict == "warn"
+    monkeypatch.setattr("airflow_provider_pgreconcile.engine.postgres.pool._PAUSES_TO_RECONNECT", ())
+    stream = Session.stream
+    monkeypatch.setattr(Session, "stream", lambda *arguments: setattr(relays[1], "is_down", True) or stream(*arguments))
+    differing.target.url += "?connect_timeout=2"
+    assert "timeout expired" in differing.audit(stall_timeout="0.5s").table.error
+
+
+def test_a_server_that_restarts_in_mid_query_is_waited_for(dbs, tmp_path):
+    with Cluster() as cluster:
+        own = Databases(dbs.source, Database(cluster), tmp_path).load(TABLES, target=DIFFERENCES)
+
+        def restart():
+            while not cluster.execute("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'"):
+                time.sleep(0.02)
+            cluster.stop("immediate")
+            cluster.start()
+
+        restarting = threading.Thread(target=restart)
+        restarting.start()
+        assert own.audit({"source_table": "t", "where": "(SELECT pg_sleep(0.3)) IS NOT NULL"}).counts == RIGHT
+        restarting.join()
+
+
+def test_a_wrong_password_is_tried_once(differing):
+    log, cluster = differing.target.cluster.folder / "log", differing.target.cluster
+    before = log.read_text().count("password authentication failed")
+    differing.target.url = differing.target.url.replace(cluster.password, "wrong")
+    audited = differing.audit("t", "same")
+    assert (audited.verdict, audited.result.may_pass) == ("error", False)
+    assert log.read_text().count("password authentication failed") == before + 1
+
+
+def test_timeouts_and_keepalives_are_on_by_default(differing, monkeypatch):
+    seen, open_ = [], Session.open
+    monkeypatch.setattr(
+        Session, "open", lambda session: seen.append(open_(session).info.get_parameters()) or open_(session)
+    )
+    differing.audit()
+    assert seen[0].keys() >= {"connect_timeout", "keepalives_idle", "keepalives_interval", "keepalives_count"}
