@@ -81,10 +81,10 @@ def publish(
         history = History(store)
         for rows in result.row_outcomes:
             for path in rows.sample_files:
-                samples.setdefault(rows.pair, []).extend(Sample.model_validate_json(store.read(path)).findings)
+                samples.setdefault(rows.pair, []).extend(store.load_part(Sample, path).findings)
         for check in result.aggregates:
             if check.outcome.sample_file:
-                groups[check.pair] = GroupSample.model_validate_json(store.read(check.outcome.sample_file)).groups
+                groups[check.pair] = store.load_part(GroupSample, check.outcome.sample_file).groups
         if last_run_id:
             history.require(last_run_id)
     except AuditError as error:

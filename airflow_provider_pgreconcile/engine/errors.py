@@ -57,3 +57,8 @@ def did_you_mean(word: str, candidates: Iterable[str], otherwise: str = "") -> s
     """A sentence to append to a message, with its leading blank."""
     match = closest(word, candidates)
     return f" Did you mean '{match}'?" if match else f" {otherwise}".rstrip()
+
+
+class SameTableError(AuditError):
+    def __init__(self) -> None:
+        super().__init__("The source and the target are the very same table. Check both connections.")

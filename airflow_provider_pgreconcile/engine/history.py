@@ -91,8 +91,7 @@ class History:
     def prune(self, result: AuditResult, keep: int | None) -> None:
         """Deletes all but the newest runs, except for findings that a baseline still refers to. It follows `add`."""
         self._store.delete(self._indexes)
-        # What a run that was killed had begun to write.
-        partial = [name for name in self._store.names_in(_FOLDER) if name.endswith(".partial")]
+        partial = self._store.unfinished_in(_FOLDER)
         self._store.delete(
             f"{_FOLDER}/{name}" for name in partial if result.run.started_at - start_of(name) > _LONGEST_RUN
         )
@@ -115,7 +114,9 @@ class History:
                 continue  # not a folder of ours
             # A run in progress may be about to read findings that were a baseline when it began.
             spared = {path for path in files if path in needed or (running and path.endswith(".parquet"))}
-            self._store.delete(files - spared - {f"{run_id}/{START_FILE}"} if spared else [run_id])
+            self._store.delete(files - spared - {f"{run_id}/{START_FILE}"})
+            if not spared:  # last, so that a folder is still known as ours after a kill
+                self._store.delete([run_id])
 
     def _read_indexes(self) -> dict[str, _Index]:
         for _ in range(_READ_ATTEMPTS):

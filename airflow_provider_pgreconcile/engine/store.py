@@ -59,6 +59,14 @@ def safe_name(name: str) -> str:
     return f"{readable or 'x'}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
+def _flush_to_disk(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 class Store:
     """The folder of one named audit. Paths are relative to it, so it can be moved or mounted elsewhere."""
 
@@ -73,6 +81,10 @@ class Store:
             filesystem, path = fsspec.url_to_fs(output_dir)
         except (ImportError, ValueError) as error:
             raise AuditError(f"Cannot use output_dir: {error}. Install the fsspec package for that store.") from None
+        except Exception as error:  # some stores connect at once, each with exceptions of its own
+            raise AuditError(f"Cannot reach output_dir: {error!r}. Check its URL and credentials.") from None
+        if re.match(r"/?[^/:@]*:[^/@]*@", path):
+            raise AuditError("output_dir holds a password, which its store takes for a name. Use the store's settings.")
         return Store(filesystem, path, name)
 
     def location(self, path: str = "") -> str:
@@ -92,14 +104,17 @@ class Store:
                 return None
         return self.parse(kind, path, content)
 
+    def load_part(self, kind: type[R], path: str) -> R:
+        """A file that a versioned one refers to."""
+        with self._damage_explained(path):
+            return kind.model_validate_json(self.read(path))
+
     def parse(self, kind: type[R], path: str, content: bytes) -> R:
-        try:
+        with self._damage_explained(path):
             stored = json.loads(content)
             if stored["format_version"] > FORMAT_VERSION:
                 raise AuditError(f"{self.location(path)} was written by a later version. Upgrade the provider.")
             return kind.model_validate(stored)
-        except (ValueError, LookupError, TypeError):
-            raise AuditError(f"{self.location(path)} is damaged. Restore it, or delete it.") from None
 
     def download(self, path: str, file: Path) -> bool:
         """False if it does not exist."""
@@ -135,6 +150,10 @@ class Store:
     def repair_ids(self) -> list[str]:
         return list(filter(_RUN_ID.fullmatch, self.names_in(REPAIRS_FOLDER)))
 
+    def unfinished_in(self, folder: str) -> list[str]:
+        """The files named after a run that a killed writer has left, or that are being written."""
+        return [name for name in self.names_in(folder) if _RUN_ID.match(name) and name.endswith(".partial")]
+
     def files_in(self, folder: str) -> list[str]:
         with self._errors_explained("list", folder):
             return [f"{folder}/{path.split(f'/{folder}/')[-1]}" for path in self._filesystem.find(self._full(folder))]
@@ -157,13 +176,9 @@ class Store:
             Path(destination).parent.chmod(0o700)
             with open(destination, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
                 file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
         with self._errors_explained("write", path):
             for folder in Path(self._full(path)).parents[: path.count("/") + 1]:
-                descriptor = os.open(folder, os.O_RDONLY)
-                os.fsync(descriptor)
-                os.close(descriptor)
+                _flush_to_disk(folder)
 
     def upload(self, file: Path, path: str) -> None:
         with self._writing(path) as destination:
@@ -206,9 +221,17 @@ class Store:
             partial = Path(f"{full}.{secrets.token_hex(4)}.partial")
             try:
                 yield str(partial)
+                _flush_to_disk(partial)
                 partial.replace(full)
             finally:
                 partial.unlink(missing_ok=True)
+
+    @contextmanager
+    def _damage_explained(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, LookupError, TypeError):
+            raise AuditError(f"{self.location(path)} is damaged. Restore it, or delete it.") from None
 
     @contextmanager
     def _errors_explained(self, action: str, path: str) -> Iterator[None]:

@@ -105,7 +105,10 @@ def test_a_table_is_not_compared_with_itself(dbs):
     dbs.load(source="CREATE TABLE t (id int); CREATE TABLE backup (id int)")
     same = {"source": {"url": dbs.source.url}, "target": {"url": dbs.source.url}}
     assert "the very same table" in dbs.audit("t", databases=same).table.error
-    assert dbs.audit({"source_table": "t", "target_table": "backup"}, databases=same).verdict == "pass"
+    check = {"source_table": "t", "measures": {"n": "count(*)"}}
+    copy = {"source_table": "t", "target_table": "backup"}
+    assert "the very same table" in dbs.audit(copy, aggregates=[check], databases=same).terminal
+    assert dbs.audit(copy, databases=same).verdict == "pass"
 
 
 def test_equal_patterns_are_each_checked(dbs):

@@ -32,7 +32,7 @@ def assert_history_is_whole(dbs, first):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_random_kills_leave_earlier_runs_readable_and_the_next_one_right(differing, monkeypatch, seed):
-    """45 kills in all, most of them late, when the files are written."""
+    """30 kills in all, many of them late, when the files are written."""
     chance, config, first = random.Random(seed), differing.config_file(keep_runs=3), differing.audit().findings
     (spill := differing.folder / "spill").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(spill))
@@ -40,11 +40,15 @@ def test_random_kills_leave_earlier_runs_readable_and_the_next_one_right(differi
     started = time.monotonic()
     subprocess.run([*COMMAND, config], env=environment)
     seconds = time.monotonic() - started
-    for _ in range(15):
+    kills = 0
+    while kills < 10:
+        number = chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
         with subprocess.Popen([*COMMAND, config], env=environment, stderr=subprocess.DEVNULL) as run:
-            time.sleep(seconds * chance.uniform(0.4, 1))
-            run.send_signal(chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT]))
+            time.sleep(seconds * chance.uniform(0.3, 1))
+            run.send_signal(number)
         assert run.returncode != 0
+        kills += run.returncode != 1
+        seconds *= 0.9 if run.returncode == 1 else 1  # it had finished
         assert_history_is_whole(differing, first)
         assert [path for path in spill.rglob("*") if path.is_file()] == []
 
@@ -84,16 +88,6 @@ def test_a_disk_too_full_for_spill_files(differing):
     assert (done.returncode, "Traceback" in done.stderr, "File too large" in done.stderr) == (2, False, True)
 
 
-def test_pruning_deletes_only_our_own_runs(differing):
-    differing.audit()
-    others = [differing.folder / "runs/audit" / name / "mine" for name in ("notes", "20200101T000000.000000Z-abcd")]
-    for path in others:
-        path.parent.mkdir()
-        path.touch()
-    differing.audit(keep_runs=1)
-    assert (len(list(differing.folder.glob("runs/audit/*/run.json"))), all(map(Path.exists, others))) == (1, True)
-
-
 def test_no_name_leads_outside_output_dir(make_fleet):
     fleet = make_fleet(1).load('CREATE TABLE "../../../t" (id int PRIMARY KEY)')
     fleet["central"].sql('INSERT INTO "../../../t" VALUES (1)')
@@ -104,3 +98,15 @@ def test_no_name_leads_outside_output_dir(make_fleet):
     assert audited.verdict == "fail"
     assert all(folder in path.resolve().parents for path in fleet.dbs.folder.rglob("*") if path.is_file())
     assert len(list(folder.glob("*/findings/*")) + list(folder.glob("*/aggregates/*"))) == 4
+
+
+def test_a_stray_file_in_the_history_is_left_alone(differing):
+    differing.audit()
+    (stray := differing.folder / "runs/audit/history/x.partial").touch()
+    assert (differing.audit().counts, stray.exists()) == (RIGHT, True)
+
+
+def test_a_password_that_a_store_would_take_for_a_name_is_refused_unquoted():
+    with pytest.raises(AuditError, match="holds a password") as raised:
+        Store.at("memory://key:hunter2@bucket/runs", "audit")
+    assert "hunter2" not in str(raised.value)

@@ -1,9 +1,13 @@
 import random
 import threading
 import time
+from contextlib import ExitStack
 
+import psycopg
 import pytest
 
+from airflow_provider_pgreconcile.engine.config import load_config
+from airflow_provider_pgreconcile.engine.postgres.pool import Pool, again_if_lost
 from airflow_provider_pgreconcile.engine.postgres.session import Session
 from dev.cluster import Cluster
 from tests.faults.conftest import DIFFERENCES, RIGHT, TABLES
@@ -19,14 +23,15 @@ def bytes_of_a_run(dbs, relays):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_cuts_give_the_right_answer_or_an_error(differing, relays, seed):
-    """160 runs in all. One cut is always mended; a burst of them may not be."""
-    chance, sizes = random.Random(seed), bytes_of_a_run(differing, relays)
-    for _ in range(40):
+    """180 runs in all are cut. One cut is always mended; a burst of them may not be."""
+    chance, sizes, runs_cut = random.Random(seed), bytes_of_a_run(differing, relays), 0
+    while runs_cut < 45:
         side, cuts = chance.randrange(2), chance.choice([1, 1, 1, 2, 5])
         relay = relays[side]
         first = relay.bytes + chance.randrange(sizes[side])
         relay.cuts = [first + n * chance.randrange(3000) for n in range(cuts)]
         audited = differing.audit("t", "same", aggregates=[CHECK], keep_runs=2)
+        runs_cut += len(relay.cuts) < cuts
         relay.cuts = []
         assert "bug" not in audited.terminal
         assert audited.verdict == "fail" or (audited.verdict == "error" and cuts > 1), audited.terminal
@@ -68,6 +73,35 @@ def test_a_server_that_restarts_in_mid_query_is_waited_for(dbs, tmp_path):
         restarting.start()
         assert own.audit({"source_table": "t", "where": "(SELECT pg_sleep(0.3)) IS NOT NULL"}).counts == RIGHT
         restarting.join()
+
+
+def test_a_stall_before_a_connections_first_answer_is_noticed(differing, relays, monkeypatch):
+    query, stalls = Session.query, [0]
+
+    def stalling(session, *statements):
+        if session.database != "source" and stalls:
+            relays[1].stalls = [stalls.pop()]
+        return query(session, *statements)
+
+    monkeypatch.setattr(Session, "query", stalling)
+    assert (differing.audit(stall_timeout="0.5s").counts, stalls, relays[1].stalls) == (RIGHT, [], [])
+
+
+def test_connections_that_ended_while_idle_use_up_one_retry_between_them(dbs):
+    config = load_config(dbs.settings("t", max_connections=5))
+    pool = Pool("target", lambda: psycopg.connect(dbs.target.url), config)
+    with ExitStack() as stack:
+        pids = [stack.enter_context(pool.session()).open().info.backend_pid for _ in range(5)]
+    dbs.target.sql(f"SELECT pg_terminate_backend(pid) FROM unnest(ARRAY{pids}) pid")
+    while dbs.target.sql(f"SELECT FROM pg_stat_activity WHERE pid = ANY (ARRAY{pids})"):
+        time.sleep(0.02)
+
+    def ask():
+        with pool.session() as session:
+            return session.query("SELECT 1")
+
+    assert again_if_lost(ask) == [[(1,)]]
+    pool.disconnect()
 
 
 def test_a_wrong_password_is_tried_once(differing):

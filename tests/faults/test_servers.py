@@ -9,6 +9,7 @@ import psycopg
 import pytest
 import trustme
 
+from airflow_provider_pgreconcile.engine.postgres.session import Session
 from dev.binaries import environment, from_debian
 from dev.cluster import Cluster, free_port
 from tests.faults.conftest import DIFFERENCES, RIGHT, TABLES
@@ -56,6 +57,35 @@ def test_a_rewrite_cannot_make_a_table_look_empty(differing, monkeypatch, grants
         wait_for(differing.source, "wait_event = 'relation' AND now() - query_start > '0.2 s'")
         rewriter.commit()
         assert audit.result().table.rows.count("only_in_source") == 300
+
+
+@pytest.mark.parametrize("strategy", ["many-sieves", None])
+@pytest.mark.parametrize("entry", ["behind", {"source_table": "same", "where": "id IN (SELECT id FROM t)"}])
+def test_nor_one_behind_a_view_or_in_a_subquery(differing, monkeypatch, entry, strategy):
+    differing.load("CREATE VIEW behind AS TABLE t", target="TRUNCATE t")
+    owner = differing.source.url
+    differing.source.url = differing.source.url_for_reader("GRANT SELECT (id, v) ON behind, t, same TO {role}")
+    monkeypatch.setattr("airflow_provider_pgreconcile.engine.audit.Audit.compare_schemas", lambda *_: [])
+    with psycopg.connect(owner) as rewriter, ThreadPoolExecutor() as threads:
+        begin = Session.begin
+
+        def rewrite_first(session, opening, locks=(), *others, **settings):
+            if locks and not settings and session.database == "source" and not rewriter.closed:
+                rewriter.execute("TRUNCATE t; INSERT INTO t TABLE same")
+            begin(session, opening, locks, *others, **settings)
+
+        monkeypatch.setattr(Session, "begin", rewrite_first)
+        audit = threads.submit(differing.audit, entry, **{"strategy": strategy} if strategy else {})
+        wait_for(differing.source, "wait_event = 'relation' AND now() - query_start > '0.2 s'")
+        monkeypatch.setattr(Session, "begin", begin)
+        rewriter.commit()
+        assert audit.result().table.rows.count("only_in_source") == 300
+
+
+def test_a_lock_timeout_of_zero_does_not_wait(differing):
+    with psycopg.connect(differing.target.url) as locker:
+        locker.execute("LOCK t")
+        assert "lock_timeout" in differing.audit(lock_timeout="0s").table.error
 
 
 def test_on_a_hot_standby_through_a_recovery_conflict(dbs, tmp_path):
@@ -110,8 +140,14 @@ def test_over_tls_with_verify_full(dbs, tmp_path):
         own.target.url += f"?sslmode=verify-full&sslrootcert={tmp_path}/ca.pem"
         authority.cert_pem.write_to_path(tmp_path / "ca.pem")
         assert own.audit().counts == RIGHT
+        url = own.target.url
+        own.target.url += "&host=device.test&hostaddr=127.0.0.1"
+        misnamed = own.audit(offline_grace="7d")
+        assert (misnamed.verdict, "does not match host name" in misnamed.report.headline()) == ("error", True)
+        own.target.url = url
         trustme.CA().cert_pem.write_to_path(tmp_path / "ca.pem")
-        assert "certificate verify failed" in own.audit().report.headline()
+        untrusted = own.audit(offline_grace="7d")
+        assert (untrusted.verdict, "certificate verify failed" in untrusted.report.headline()) == ("error", True)
 
 
 def test_row_security_is_an_error_unless_it_is_allowed_and_then_the_report_says_so(differing):

@@ -76,6 +76,17 @@ def test_a_token_is_fetched_for_each_connection(dbs, monkeypatch):
     assert (operator.execute({})["verdict"], len(tokens)) == ("pass", 2)
 
 
+def test_a_token_that_is_turned_down_is_not_shown(dbs, monkeypatch, caplog):
+    port = dbs.load(ROWS).target.cluster.port
+    monkeypatch.setenv("AIRFLOW_CONN_DEVICE", f"postgresql://postgres@127.0.0.1:{port}/{dbs.target.name}?iam=true")
+    monkeypatch.setattr(PostgresHook, "get_iam_token", lambda *_: ("postgres", "expired-token", port))
+    with pytest.raises(Exception, match="password authentication failed") as raised:
+        PgReconcileOperator(task_id="audit", config=dbs.settings("t"), target_conn_id="device").execute({})
+    files = [path.read_bytes() for path in dbs.folder.rglob("*") if path.is_file()]
+    assert files
+    assert "expired-token" not in f"{raised.value}{caplog.text}{files}"
+
+
 def test_lineage_has_both_tables_with_assertions(inspections, inspections_entry):
     operator = PgReconcileOperator(task_id="audit", config=inspections.settings(inspections_entry))
     operator.report_on({}, operator.audit_everything({}))

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from ..config import Measure
 from ..couple import Couple
-from ..errors import AuditError, did_you_mean
+from ..errors import AuditError, SameTableError, did_you_mean
 from ..model import AggregateMethod, Both, Side, Unit
 from ..names import find_name
 from ..pairing import ColumnPair
@@ -43,7 +43,7 @@ class AggregateQuery:
         self._shown: Both[list[str]] = Both([], [])
         self.gauges = self._prepare_measures(couple)
         if couple.servers.source.identity == couple.servers.target.identity and len(set(Both.of(self.sql))) == 1:
-            raise AuditError("The source and the target are the very same table. Check both connections.")
+            raise SameTableError
 
     def sql(self, side: Side) -> str:
         groups = [f'"group {n}"' for n in range(len(self.keys) + 1)]

@@ -16,6 +16,7 @@ Problem = tuple[Location, str]
 
 MAX_BYTES = 5_000_000
 MAX_VALUES = 500_000
+MAX_CHARACTERS = 20_000_000
 MAX_DEPTH = 20
 _NULLS = ("", "~", "null", "Null", "NULL")
 
@@ -61,7 +62,7 @@ def _check_depth(path: Path, content: bytes) -> None:
     for event in yaml.parse(content, yaml.CBaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
-            raise ConfigError(f"{path}: is nested more than {MAX_DEPTH} levels deep.")
+            raise ConfigError(f"{path}: is nested more than {MAX_DEPTH} levels deep. Check its brackets and indents.")
 
 
 def _describe_syntax_error(path: Path, content: bytes, error: yaml.MarkedYAMLError) -> str:
@@ -80,13 +81,17 @@ def _describe_syntax_error(path: Path, content: bytes, error: yaml.MarkedYAMLErr
 class _Reader:
     def __init__(self, document: Document) -> None:
         self.document = document
-        self.values_read = 0
+        self.values_read = self.characters_read = 0
 
     def read(self, node: yaml.Node, location: Location) -> Any:
         self.values_read += 1
-        if self.values_read > MAX_VALUES or len(location) > MAX_DEPTH:
-            limits = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
-            raise ConfigError(f"{self.document.origin}: has more than {limits} once its aliases are expanded.")
+        self.characters_read += sum(len(text) for text in (*location[-1:], node.value) if isinstance(text, str))
+        if self.values_read > MAX_VALUES or self.characters_read > MAX_CHARACTERS or len(location) > MAX_DEPTH:
+            limits = f"{MAX_VALUES:,} values, {MAX_CHARACTERS:,} characters or {MAX_DEPTH} levels"
+            raise ConfigError(
+                f"{self.document.origin}: has more than {limits} once its aliases are expanded. "
+                "Use patterns, or split the audit."
+            )
         if isinstance(node, yaml.MappingNode):
             return self._read_mapping(node, location)
         if isinstance(node, yaml.SequenceNode):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from datetime import timedelta
+from functools import cached_property
 from typing import TypeVar
 
 from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
 from ..errors import ConfigError
-from ..model import Failure, Unit
+from ..model import Failure, Side, Unit
 from .accept import Accept
 from .aggregates import AggregateEntry
 from .databases import Databases, Target
@@ -52,6 +54,11 @@ class Config(RowPolicy, RepairPolicy):
     @property
     def is_fleet(self) -> bool:
         return self._is_fleet
+
+    @cached_property
+    def has_subqueries(self) -> bool:
+        texts = (text for entry in (*self.tables, *self.aggregates) for side in Side for text in entry.sql(side))
+        return any(re.search(r"\b(select|table)\b", text, re.IGNORECASE) for text in texts)
 
     @model_validator(mode="after")
     def _pass_policy_to_tables(self) -> Config:

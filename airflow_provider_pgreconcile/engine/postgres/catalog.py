@@ -1,4 +1,4 @@
-"""What a database holds, read in bulk from `pg_catalog`. None of these queries waits for a lock on a table."""
+"""What a database holds, read in bulk from `pg_catalog`."""
 
 from __future__ import annotations
 

@@ -14,9 +14,11 @@ from ..model import database_label
 _REFUSAL = re.compile(
     r"failed: [^\s:]+ ?:  |fe_sendauth|but SSL was required|authentication|channel binding|(session|server) is (not )?"
     r"(read-only|in hot standby)|invalid .*(value|number)|(certificate|key|service) file|definition of service"
-    r"|Too many open files"
+    r"|Too many open files|certificate verify failed|does not match host name"
 )
-_FOR_NOW = re.compile(r"the database system is|too many|connection slots|no more connections", re.IGNORECASE)
+_FOR_NOW = re.compile(
+    r"(database system|session|server) is |too many|connection slots|no more connections", re.IGNORECASE
+)
 _REMEDIES = {
     "42501": "Grant the role SELECT on it, and to repair, the right to write.",
     "55P03": "Another session holds a lock on the table. Run again later, or raise lock_timeout.",

@@ -43,6 +43,8 @@ class Pool:
         try:
             yield session
         finally:
+            if not session.is_open:
+                self._close_idle()
             self._idle.put(session)
 
     def extra_session(self) -> Session:
@@ -58,6 +60,12 @@ class Pool:
     def disconnect(self) -> None:
         for session in self._sessions:
             session.close()
+
+    def _close_idle(self) -> None:
+        """What ended one connection has likely ended these too, and each would use up a retry to find out."""
+        with self._idle.mutex:
+            for session in self._idle.queue:
+                session.close()
 
     def _open(self, session: Session) -> bool:
         """False if the session is given up: a server that allows no further connection only makes the audit slower."""

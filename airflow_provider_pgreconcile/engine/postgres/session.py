@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import selectors
-import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
@@ -18,6 +17,7 @@ from ..config import Config
 from ..errors import AuditError, ConnectionLostError, StaleSnapshotError
 from ..model import database_label
 from ..sqltext import quote_name, quote_text
+from .background import in_background
 from .faults import connection_fault, query_fault
 from .tables import FAMILY, Table
 from .watchdog import BACKEND, Watchdog
@@ -53,6 +53,11 @@ _SETTINGS = PRINTING | {
     "jit_inline_above_cost": "-1",
 }
 
+# Of the tables that the transaction has read so far: see `_any_rewritten`.
+_ANY_READ_REWRITTEN = """
+    SELECT FROM pg_locks JOIN pg_class ON oid = relation
+    WHERE pid = pg_backend_pid() AND relkind IN ('r', 'm') AND relfilenode NOT IN (0, pg_relation_filenode(oid))"""
+
 
 class Session:
     """A connection to one database, opened on first use."""
@@ -64,9 +69,11 @@ class Session:
         self._connection: psycopg.Connection[Any] | None = None
         self._stopped = False
         self._checks_rewrites = False
+        self._has_subqueries = config.has_subqueries
+        self._reads_unlocked_tables = False
         self._queued: list[str] = []
         self.opening_row: tuple[Any, ...] = ()
-        self._lock_timeout = _milliseconds(config.lock_timeout)
+        self._lock_timeout = _milliseconds(max(config.lock_timeout, timedelta(milliseconds=1)))  # 0 is forever
         self._watchdog = Watchdog(connect, config.stall_timeout.total_seconds())
         self._settings = _SETTINGS | ({"row_security": "on"} if config.allow_row_security else {})
         if config.statement_timeout is not None:
@@ -92,13 +99,15 @@ class Session:
         if self._connection is None or self._connection.closed:
             try:
                 self._connection = connection = self._connect_unless_stopped()
-                connection.autocommit, self._watchdog.backend = True, None
+                self._watchdog.meet(connection)
+                connection.autocommit = True
                 connection.prepare_threshold = None  # PgBouncer may hand each transaction to another backend
                 for name, value in {"client_encoding": "UTF8", "standard_conforming_strings": "on"}.items():
                     if connection.info.parameter_status(name) != value:
                         with self._watchdog.watching(connection):
                             connection.execute(f"SET {name} = '{value}'")
             except psycopg.Error as error:
+                self.close()
                 raise connection_fault(self.database, error) from None
         return self._connection
 
@@ -118,6 +127,8 @@ class Session:
         # Any right to a column allows this other way to lock, but it comes after the snapshot.
         late = [table for table in locks if not table.lockable and table.stored_here]
         self._checks_rewrites = bool(snapshot or late)
+        hides_tables = (self._has_subqueries or not (table.lockable or table.stored_here) for table in locks)
+        self._reads_unlocked_tables = any(hides_tables)
         locked = ", ".join(quote_name(*table.name) for table in locks if table.lockable)
         self._queued = [
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
@@ -142,9 +153,15 @@ class Session:
         preamble, self._queued = self._queued, []
         if preamble and connection.info.transaction_status != TransactionStatus.IDLE:
             preamble.insert(0, "ROLLBACK")
+        sent = [*preamble, *statements]
+        after_reading = len(sent) - (sent[-1:] == ["ROLLBACK"])
+        if self._reads_unlocked_tables:
+            sent.insert(after_reading, _ANY_READ_REWRITTEN)
         with self.errors_explained():
-            cursors = _pipelined(connection, [*preamble, *statements])
-            if preamble and self._checks_rewrites and cursors[len(preamble) - 3].fetchall():
+            cursors = _pipelined(connection, sent)
+            checks = [cursors.pop(after_reading)] if self._reads_unlocked_tables else []
+            checks += [cursors[len(preamble) - 3]] if preamble and self._checks_rewrites else []
+            if any(check.fetchall() for check in checks):
                 raise StaleSnapshotError(f"A table of the {self.label} was rewritten during the audit. Run it again.")
             if preamble:
                 [backend], [self.opening_row] = (
@@ -195,6 +212,8 @@ class Session:
             if result.status != ExecStatus.COMMAND_OK:
                 raise psycopg.errors.error_from_result(result)
             next_result()
+        if self._reads_unlocked_tables:
+            self.query()
 
     def end(self) -> None:
         """Gives up the snapshot and locks now, instead of when the next transaction begins."""
@@ -226,16 +245,7 @@ class Session:
             raise AuditError("The audit was stopped.")
 
     def _connect_unless_stopped(self) -> psycopg.Connection[Any]:
-        """Connecting cannot be cancelled, so it is done in a thread that can be left behind."""
-        outcome: Future[psycopg.Connection[Any]] = Future()
-
-        def connect() -> None:
-            try:
-                outcome.set_result(self._connect())
-            except Exception as error:
-                outcome.set_exception(error)
-
-        threading.Thread(target=connect, daemon=True).start()
+        outcome = in_background(self._connect)
         while not wait([outcome], timeout=0.1).done:
             self._check_stopped()
         return outcome.result()
@@ -286,7 +296,7 @@ def _pipelined(connection: psycopg.Connection[Any], statements: list[str]) -> li
 
 def set_locally(settings: dict[str, str]) -> str:
     """One statement that changes settings until the transaction ends."""
-    calls = (f"set_config('{name}', '{value}', true)" for name, value in settings.items())
+    calls = (f"set_config({quote_text(name)}, {quote_text(value)}, true)" for name, value in settings.items())
     return f"SELECT ARRAY[{', '.join(calls)}] IS NULL"
 
 

@@ -11,18 +11,20 @@ import struct
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
 from psycopg.rows import tuple_row
 
+from .background import in_background
 from .faults import connection_fault
 
 # Which backend of which server a session has. Behind a pooler it is another in each transaction.
 BACKEND = "pg_backend_pid(), extract(epoch FROM pg_postmaster_start_time())::int8"
-_QUERY = f"SELECT {BACKEND}, (SELECT wait_event_type IS DISTINCT FROM 'Client' FROM pg_stat_activity WHERE pid = %s)"
+_QUERY = f"""SELECT {BACKEND}, extract(epoch FROM now() - pg_postmaster_start_time()),
+    (SELECT wait_event_type IS DISTINCT FROM 'Client' FROM pg_stat_activity WHERE pid = %s)"""
 _LAST_SENT_AND_RECEIVED = struct.Struct("44xI4xI")  # in Linux's tcp_info, in milliseconds
 
 
@@ -34,6 +36,11 @@ class Watchdog:
         self._seconds = seconds
         self.backend: tuple[int, int] | None = None  # known only if it stays the same
         self.has_cut = False
+        self._announced_pid, self._opened_at = 0, 0.0
+
+    def meet(self, connection: psycopg.Connection[Any]) -> None:
+        """Until its first answer, all that is known is the pid that it announced, which a pooler makes up."""
+        self.backend, self._announced_pid, self._opened_at = None, connection.info.backend_pid, time.monotonic()
 
     @contextmanager
     def watching(self, connection: psycopg.Connection[Any]) -> Iterator[None]:
@@ -64,22 +71,26 @@ class Watchdog:
 
     def _is_at_work(self) -> bool:
         """True also where that cannot be told, as long as the server answers."""
-        answer: Future[bool] = Future()
         reached = threading.Event()
 
-        def ask() -> None:
-            pid, started = self.backend or (0, 0)
+        def ask() -> bool:
+            pid, started = self.backend or (self._announced_pid, None)
             try:
                 with self._connect() as connection:
                     reached.set()
-                    [(_, this_server, at_work)] = connection.cursor(row_factory=tuple_row).execute(_QUERY, [pid])
-                answer.set_result(this_server != started or bool(at_work))
+                    age = time.monotonic() - self._opened_at
+                    cursor = connection.cursor(row_factory=tuple_row)
+                    [(_, this_server, uptime, at_work)] = cursor.execute(_QUERY, [pid])
             except psycopg.Error as error:
-                answer.set_result(connection_fault("", error).refused)
+                return connection_fault("", error).refused
             except Exception:
-                answer.set_result(True)
+                return True
+            if this_server == started:
+                return bool(at_work)
+            has_restarted = 0 <= uptime < age
+            return not has_restarted and (started is not None or at_work is not False)
 
-        threading.Thread(target=ask, daemon=True).start()
+        answer = in_background(ask)
         # A pooler that has no backend to spare lets a client in, and then keeps it waiting.
         return answer.result() if wait([answer], timeout=self._seconds).done else reached.is_set()
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import AuditError
+from ..errors import SameTableError
 from ..model import Both, Side, Snapshot, digest
 from ..postgres.catalog import Server
 from ..postgres.forms import Carrier, Form
@@ -158,7 +158,7 @@ class Queries:
         ]
         sides += [comparison.filters, comparison.deleted, *(field.forms for field in comparison.fields)]
         if all(source == target for source, target in sides):
-            raise AuditError("The source and the target are the very same table. Check both connections.")
+            raise SameTableError
 
     def _sample(self, side: Side, groups: Sequence[Sequence[Field]], conditions: list[str]) -> str:
         hashes = ", ".join(f"({self._fresh.of_row(group, side)} & 32767)::int2" for group in groups)
