@@ -164,8 +164,9 @@ def test_ages_outlive_a_change_of_the_keys_type(late):
 
 def test_another_attempt_at_a_run_keeps_ages_even_after_later_runs(late):
     first = late.audit(at=night(2))
+    ages = ledger(first)
     again = late.audit(at=night(2.5), run=first.result.run)
-    assert (ledger(again), again.table.history) == (ledger(first), first.table.history)
+    assert (ledger(again), again.table.history) == (ages, first.table.history)
     assert again.table.rows.findings_files != first.table.rows.findings_files
 
     late.audit(at=night(3))

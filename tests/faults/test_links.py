@@ -87,14 +87,22 @@ def test_a_stall_before_a_connections_first_answer_is_noticed(differing, relays,
     assert (differing.audit(stall_timeout="0.5s").counts, stalls, relays[1].stalls) == (RIGHT, [], [])
 
 
-def test_connections_that_ended_while_idle_use_up_one_retry_between_them(dbs):
+def test_a_restart_is_waited_for_though_it_ended_many_idle_connections(dbs):
     config = load_config(dbs.settings("t", max_connections=5))
-    pool = Pool("target", lambda: psycopg.connect(dbs.target.url), config)
+    refusals = []
+
+    def connect():
+        if refusals:
+            raise psycopg.OperationalError(refusals.pop())
+        return psycopg.connect(dbs.target.url)
+
+    pool = Pool("target", connect, config)
     with ExitStack() as stack:
         pids = [stack.enter_context(pool.session()).open().info.backend_pid for _ in range(5)]
     dbs.target.sql(f"SELECT pg_terminate_backend(pid) FROM unnest(ARRAY{pids}) pid")
     while dbs.target.sql(f"SELECT FROM pg_stat_activity WHERE pid = ANY (ARRAY{pids})"):
         time.sleep(0.02)
+    refusals += ["Connection refused"] * 2
 
     def ask():
         with pool.session() as session:

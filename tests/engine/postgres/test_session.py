@@ -64,7 +64,7 @@ def test_an_error_in_mid_fetch_is_an_error(dbs):
         BEGIN IF current_query() LIKE 'COPY%' THEN RAISE 'disk on fire'; END IF; RETURN current_database(); END $$;
         CREATE VIEW t AS SELECT 1 AS id, grade(); CREATE TABLE u (id int)""")
     broken, fine = dbs.audit("t", "u", max_connections=1).result.tables
-    assert "disk on fire" in broken.error
+    assert "a function raised error P0001" in broken.error
     assert fine.verdict == "pass"
 
 
