@@ -42,7 +42,8 @@ $(BIN)/uv:
 .work/distributed/installed: EXTRAS = distributed
 .work/oldest/installed .work/newest/installed: EXTRAS = openlineage,test
 .work/oldest/installed: PYTHON = $(OLDEST_PYTHON)
-.work/oldest/installed: PINS = --constraint .work/oldest/lowest.txt
+# Airflow 3.2.0 does not cap these two, and cannot run a task with their latest versions.
+.work/oldest/installed: PINS = --constraint .work/oldest/lowest.txt 'fastapi<0.136' 'cadwyn<7'
 .work/newest/installed: PYTHON = $(NEWEST_PYTHON)
 .work/%/installed: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) $(@D)

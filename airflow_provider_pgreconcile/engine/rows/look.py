@@ -25,6 +25,8 @@ from .workbench import Desk, Workbench
 
 Announce = Callable[[str, int], None]
 
+_MOST_SMALL_COLUMNS = 40  # each takes blocks of memory of its own, however few the rows
+
 
 class Look:
     def __init__(
@@ -85,7 +87,8 @@ class Look:
             fetched()
             for group in groups:
                 for batch in batches(group.spools, self._tuning.batch_bytes):
-                    with bench.desk(self._judges.values(), batch.is_large) as desk:
+                    is_large = batch.is_large or len(group.fields) > _MOST_SMALL_COLUMNS
+                    with bench.desk(self._judges.values(), is_large) as desk:
                         classifier = Classifier(desk, self._comparison, group.fields, self._judges)
                         classifier.load(batch)
                         if self._comparison.needs_every_key:

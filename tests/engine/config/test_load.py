@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 from datetime import timedelta
 
 import jsonschema
@@ -174,7 +175,9 @@ def test_every_keyword_of_libpq_is_known():
 
 
 def test_the_published_schema_is_current_and_tells_good_from_bad():
-    assert config_schema.PATH.read_text(encoding="utf-8") == config_schema.render(), "run: make schema"
+    of_decimals = re.compile(r' *"pattern": "\^\(\?!.*\n')  # only some versions of pydantic give it
+    published, current = config_schema.PATH.read_text(encoding="utf-8"), config_schema.render()
+    assert of_decimals.sub("", published) == of_decimals.sub("", current), "run: make schema"
     validator = jsonschema.Draft202012Validator(json.loads(config_schema.render()))
     validator.validate(yaml.safe_load(CLEAN.replace("host: a", "host: a, port: 5432") + "missing_grace: 0"))
     for wrong, right in (("key_colums", "key_columns"), ("hots", "host"), ("hihg", "high")):

@@ -70,7 +70,7 @@ def test_each_comparison_case_arrives_exactly_or_is_accounted_for(make_databases
         assert after == before
         return
     skipped = [line for line in done.out.splitlines() if "[SKIPPED]" in line]
-    assert all("would round, cut or refuse" in line or "outside the filter" in line for line in skipped)
+    assert all("would round, cut or refuse" in line or "outside the filter" in line for line in skipped), skipped
     assert sum(count for status, count in after.items() if not status.startswith("same")) == len(skipped), done.out
 
 
