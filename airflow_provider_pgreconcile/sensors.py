@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from .engine.config import Config
     from .engine.model import Drift, Failure, Outcome, Plan, Unit
 
+_STARTED_KEY = "waiting_since"
+
 
 class DiffSensor(DiffOperator, VerdictOperator, BaseSensorOperator):
     """
@@ -67,14 +69,16 @@ class DiffSensor(DiffOperator, VerdictOperator, BaseSensorOperator):
         return self.agree(outcomes, [item for item in drift if not any(one.covers_drift(item) for one in accepted)])
 
     def execute(self, context: Context) -> None:
-        self.execute_complete(context, started=time.time())
+        if self.deferrable:  # not as the deferral's kwargs, which `dags test` drops in Airflow 3.2
+            context["ti"].xcom_push(key=_STARTED_KEY, value=time.time())
+        self.execute_complete(context)
 
-    def execute_complete(self, context: Context, started: float, event: object = None) -> None:
+    def execute_complete(self, context: Context, event: object = None) -> None:
         try:
             if not self.deferrable:
                 BaseSensorOperator.execute(self, context)
             elif not self.poke(context):
-                self._defer(started)
+                self._defer(context)
         except (AirflowSensorTimeout, AirflowSkipException) as error:
             # With soft_fail, Airflow also skips for a fault or for the task's own timeout, and names that as the cause.
             if self.units or error.__cause__:
@@ -82,15 +86,17 @@ class DiffSensor(DiffOperator, VerdictOperator, BaseSensorOperator):
             summary = self.report_on(context, self.audit_everything(context))
             raise type(error)(f"{error} {summary['message']}") from None
 
-    def _defer(self, started: float) -> None:
+    def _defer(self, context: Context) -> None:
         from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
 
+        instance = context["ti"]
+        started = instance.xcom_pull(task_ids=self.task_id, key=_STARTED_KEY, map_indexes=instance.map_index)
         left = started + self.timeout - time.time()
         if left <= 0:
             kind = AirflowSkipException if self.soft_fail or self.never_fail else AirflowSensorTimeout
             raise kind(f"Sensor has timed out after {self.timeout} seconds.")
         trigger = TimeDeltaTrigger(timedelta(seconds=min(self.poke_interval, left)))
-        self.defer(trigger=trigger, method_name="execute_complete", kwargs={"started": started})
+        self.defer(trigger=trigger, method_name="execute_complete")
 
     def _look_at_everything(self, context: Context) -> tuple[Plan, Sequence[Outcome]]:
         """As a run that leaves nothing behind."""
