@@ -14,6 +14,8 @@ class AirflowHome:
             "AIRFLOW_HOME": str(folder),
             "AIRFLOW__CORE__DAGS_FOLDER": str(dags),
             "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+            # Otherwise a DAG that changed within 30 s of its last run would be run with its old tasks.
+            "AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL": "0",
             "NO_COLOR": "1",
             **(settings or {}),
         }
