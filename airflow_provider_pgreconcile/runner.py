@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 from .engine.audit import Audit
@@ -15,7 +14,7 @@ from .engine.model import AuditResult, Group, GroupSample, Pair, Plan, Run, Sche
 from .engine.store import HTML_FILE, MARKDOWN_FILE, RESULT_FILE, SUMMARY_FILE, Store
 from .engine.verdict import conclude
 from .reports.markdown import render_markdown
-from .reports.page import load_template, render_html
+from .reports.page import compiling_templates, render_html
 from .reports.report import Report
 from .reports.summary import render_summary
 
@@ -28,8 +27,7 @@ def run_audit(audit: Audit, run: Run, only: Sequence[str] = (), now: datetime | 
     audit.store.start(run)
     plan = audit.count_unassigned(audit.plan(run, only))
     schemas = audit.compare_schemas(plan.units)
-    with ThreadPoolExecutor() as meanwhile:
-        meanwhile.submit(load_template)
+    with compiling_templates():
         rows, aggregates = audit.compare_rows(plan.units, now), audit.check_aggregates(plan.checks, now)
     return conclude(audit.config, plan, schemas, rows, aggregates)
 

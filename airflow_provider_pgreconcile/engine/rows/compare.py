@@ -233,7 +233,7 @@ class RowDiff:
             emptied=emptied,
             open=self._recorder.open,
             files=list(self._recorder.open_files),
-            routes=Sieve(0, ROUTES, self._recorder.routes).bitmap() if self._recorder.routes else "",
+            routes=Sieve.of_routes(self._recorder.routes).bitmap() if self._recorder.routes else "",
         )
 
     def _unrecorded(self) -> int:

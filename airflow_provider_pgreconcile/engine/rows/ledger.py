@@ -13,6 +13,7 @@ from .stored import REAL, read_findings, read_findings_of_any_age, timestamp
 from .workbench import Desk
 
 _UNKNOWN, _BOTH = f"'{ChangedOn.UNKNOWN}'", f"'{ChangedOn.BOTH}'"
+_EARLIER_COLUMNS = ("id", "seen", "reported", "covered", "known_on", "still_new", "was")
 _ONLY_IN = Both(f"'{Status.ONLY_IN_SOURCE}'", f"'{Status.ONLY_IN_TARGET}'")
 
 
@@ -68,23 +69,30 @@ class Ledger:
                struct_pack(status, changed_on, change, source_digest, target_digest), NULL) AS was"""
 
     def dated(self, findings: str, only_flagged: bool) -> str:
-        """Adds the history to a query for findings."""
+        """Adds the history to a query for findings.
+
+        Each step has a name, since DuckDB takes longer to plan a repeated expression than to run it on most tables.
+        """
         joined, seen, is_new = f"({findings}) found", timestamp(self._now), "true"
-        changed_on, change = self._first_direction()
+        (changed_on, change), last_known_on = _first_direction(), "NULL"
+        steps = [f"{self._written_since(side)} AS {side}_written" for side in Side]
+        names = [f"{side}_written" for side in Side]
         if self._earlier:
             joined += f" {'' if only_flagged else 'LEFT'} JOIN {self._earlier} earlier"
             joined += f" ON earlier.id = {self._id(self._past.scope)}{' AND reported' if only_flagged else ''}"
             seen, is_new = f"coalesce(seen, {seen})", "coalesce(still_new, true)"
-            changed_on = f"if(earlier.id IS NULL, {changed_on}, {_carried_direction()})"
-            change = f"if(earlier.id IS NULL, {change}, if(was.status = status, was.change, NULL))"
-        # Not sure enough to report, but enough to keep a repair from overwriting an edit.
-        last_known_on = f"if(({changed_on}) = {_UNKNOWN}, known_on, NULL)" if self._earlier else "NULL"
+            changed_on = f"if(id IS NULL, {changed_on}, {_carried_direction()})"
+            change = f"if(id IS NULL, {change}, if(was.status = status, was.change, NULL))"
+            # Not sure enough to report, but enough to keep a repair from overwriting an edit.
+            last_known_on = f"if(direction = {_UNKNOWN}, known_on, NULL)"
+            names += _EARLIER_COLUMNS
         return f"""
-            SELECT found.*, if({REAL}, {seen}, NULL) AS first_seen,
-                   if({REAL}, if({is_new}, if(left_out IS NULL, 'new', NULL), 'still_open'), NULL) AS state,
-                   if({REAL}, {changed_on}, NULL) AS changed_on, ({change})::VARCHAR AS change,
-                   {last_known_on}::VARCHAR AS last_known_on
-            FROM {joined}"""
+            SELECT * EXCLUDE (is_real, direction, change, {", ".join(names)}),
+                   if(is_real, {seen}, NULL) AS first_seen,
+                   if(is_real, if({is_new}, if(left_out IS NULL, 'new', NULL), 'still_open'), NULL) AS state,
+                   if(is_real, direction, NULL) AS changed_on, change, {last_known_on}::VARCHAR AS last_known_on
+            FROM (SELECT *, {REAL} AS is_real, {changed_on} AS direction, ({change})::VARCHAR AS change
+                  FROM (SELECT *, {", ".join(steps)} FROM {joined}))"""
 
     def resolved(self, desk: Desk, tonight: list[Path]) -> int:
         if not self._earlier:
@@ -101,18 +109,6 @@ class Ledger:
             key = f"coalesce(identity, {key})"
         return f"hash({key} || ' ' || nth)"
 
-    def _first_direction(self) -> tuple[str, str]:
-        """For a key that agreed at the last comparison: the side that changed, and how a one-sided row came to be."""
-        written = Both.of(self._written_since)
-        sides = [f"WHEN status = '{Status.VALUE_MISMATCH}' THEN {_sides_named(written)}"]
-        changes = []
-        for side in Side:
-            # Without a key, nothing tells which of several equal rows is the odd one.
-            alone = f"WHEN status = {_ONLY_IN[side]} AND nth = 1 THEN CASE {written[side]}"
-            sides.append(f"{alone} WHEN true THEN '{side}' WHEN false THEN '{side.other}' ELSE {_UNKNOWN} END")
-            changes.append(f"{alone} WHEN true THEN 'new' WHEN false THEN 'deleted' END")
-        return f"CASE {' '.join(sides)} ELSE {_UNKNOWN} END", f"CASE {' '.join(changes)} END"
-
     def _written_since(self, side: Side) -> str:
         """True, false or, where the row's xmin does not tell, NULL."""
         before = None if self.loss else self._past.last_snapshot(side, self.snapshots)
@@ -123,6 +119,19 @@ class Ledger:
         # A snapshot lists no subtransactions, so an id within its range that it does not list proves nothing.
         return f"""(CASE WHEN {side}_xmin < 3 OR {xid} >= {self.snapshots[side].xmax} THEN false
             WHEN {xid} >= {before.xmax} OR list_contains({before.running}::BIGINT[], {xid}) THEN true END)"""
+
+
+def _first_direction() -> tuple[str, str]:
+    """For a key that agreed at the last comparison: the side that changed, and how a one-sided row came to be."""
+    written = Both.of(lambda side: f"{side}_written")
+    sides = [f"WHEN status = '{Status.VALUE_MISMATCH}' THEN {_sides_named(written)}"]
+    changes = []
+    for side in Side:
+        # Without a key, nothing tells which of several equal rows is the odd one.
+        alone = f"WHEN status = {_ONLY_IN[side]} AND nth = 1 THEN CASE {written[side]}"
+        sides.append(f"{alone} WHEN true THEN '{side}' WHEN false THEN '{side.other}' ELSE {_UNKNOWN} END")
+        changes.append(f"{alone} WHEN true THEN 'new' WHEN false THEN 'deleted' END")
+    return f"CASE {' '.join(sides)} ELSE {_UNKNOWN} END", f"CASE {' '.join(changes)} END"
 
 
 def _sides_named(changed: Both[str]) -> str:

@@ -40,10 +40,12 @@ class Sieve:
         return len(self.buckets) / self.size
 
     @staticmethod
-    def from_bitmap(bitmap: str) -> Sieve:
-        """Of routes."""
-        bits = int.from_bytes(base64.b64decode(bitmap), "little")
+    def of_routes(bits: int) -> Sieve:
         return Sieve(0, ROUTES, [route for route in range(bits.bit_length()) if bits >> route & 1])
+
+    @staticmethod
+    def from_bitmap(bitmap: str) -> Sieve:
+        return Sieve.of_routes(int.from_bytes(base64.b64decode(bitmap), "little"))
 
     def bitmap(self) -> str:
         bits = bytearray((self.size + 7) // 8)

@@ -18,7 +18,7 @@ from .comparison import Comparison
 from .excerpts import changed_paths, excerpt, excerpts
 from .hints import Clues
 from .large import LargeValues
-from .queries import FIRST_ROUTE
+from .queries import FIRST_ROUTE, ROUTES
 from .stored import KEY_ID, read_findings, timestamp
 from .workbench import Desk
 
@@ -52,7 +52,7 @@ class Recorder:
         self.clues = Clues(comparison)
         self.files: list[str] = []
         self.open_files: dict[str, Path] = {}  # those with real findings, each with its local copy
-        self.routes: set[int] = set()
+        self.routes = 0  # a bit for each
         self.mismatches_by_column: Counter[str] = Counter()
         self.rows_found: Counter[Side] = Counter()
         self.source_keys_found = 0
@@ -95,12 +95,13 @@ class Recorder:
         any_real = False
         for status, severity, state, changed_on, in_grace, accepted, left_out, *counts in desk.run(f"""
             SELECT status, severity, state, changed_on, {self._in_grace}, accepted, left_out, count(*),
-                   list(DISTINCT route - {FIRST_ROUTE}), count_if(source_rows > 0), sum(source_rows), sum(target_rows)
-            FROM {findings} GROUP BY 1, 2, 3, 4, 5, 6, 7 ORDER BY {_SEVERITY_RANK}"""):
+                   bitstring_agg(route, {FIRST_ROUTE}, {FIRST_ROUTE + ROUTES - 1})::VARCHAR,
+                   count(nullif(source_rows, 0)), sum(source_rows), sum(target_rows)
+            FROM {findings} GROUP BY 1, 2, 3, 4, 5, 6, 7"""):
             count, routes, source_keys, *rows = counts
             self.count += count
             self.open += count if state else 0
-            self.routes.update(routes)
+            self.routes |= int(routes[::-1], 2)
             self.source_keys_found += source_keys
             self.rows_found.update(dict(zip(Side, rows, strict=True)))
             any_real |= Status(status).is_real
@@ -111,7 +112,8 @@ class Recorder:
             else:
                 kind = {"status": status, "severity": severity, "changed_on": changed_on, "accepted": accepted}
                 self._counts[Tally(**kind, is_new=state == "new", in_grace=in_grace, count=0)] += count
-                gravest[Status(status)] = Severity(severity)
+                so_far = gravest.get(Status(status), Severity.LOW)
+                gravest[Status(status)] = max(so_far, Severity(severity), key=lambda one: one.rank)
         if Status.VALUE_MISMATCH in gravest:
             cells = f"SELECT unnest(cells) AS cell FROM {findings} WHERE {_reported(Status.VALUE_MISMATCH)}"
             by_column = f"SELECT cell.column, count(*) FROM ({cells}) WHERE cell.status = '{Status.VALUE_MISMATCH}'"

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING
@@ -19,6 +21,8 @@ from .selection import Need, select
 if TYPE_CHECKING:
     import jinja2
 
+_LIKELIEST_FIRST = ("report", "macros", "coverage", "method", "changes", "needs", "clusters", "findings", "next")
+
 
 @cache
 def _environment() -> jinja2.Environment:
@@ -28,6 +32,7 @@ def _environment() -> jinja2.Environment:
         loader=jinja2.PackageLoader(__name__),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
+        optimized=False,  # each is rendered once
         trim_blocks=True,
         lstrip_blocks=True,
     )
@@ -37,10 +42,16 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def load_template() -> jinja2.Template:
-    for always_shown in ("macros", "coverage", "method"):
-        _environment().get_template(f"{always_shown}.html")
-    return _environment().get_template("report.html")
+@contextmanager
+def compiling_templates() -> Iterator[None]:
+    """Around a wait for the databases. A short wait does not last longer for it."""
+    meanwhile = ThreadPoolExecutor(1)
+    for name in _LIKELIEST_FIRST:
+        meanwhile.submit(lambda file: _environment().get_template(file), f"{name}.html")
+    try:
+        yield
+    finally:
+        meanwhile.shutdown(cancel_futures=True)
 
 
 def render_notice(text: str, task_ids: Sequence[str] = ()) -> str:
@@ -51,7 +62,8 @@ def render_notice(text: str, task_ids: Sequence[str] = ()) -> str:
 def render_html(report: Report) -> str:
     assets = files(__name__) / "templates"
     style, script = (assets.joinpath(name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
-    return load_template().render(
+    page = _environment().get_template("report.html")
+    return page.render(
         report=report,
         result=report.result,
         selection=select(report),
