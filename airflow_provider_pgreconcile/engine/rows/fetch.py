@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from ..errors import AuditError
@@ -17,6 +18,8 @@ from .queries import LARGEST_ROW, ROUTES, Queries, Selection
 from .spool import Spool, row_overhead, with_identities
 
 _PARTS_PER_BATCH = 4
+_MOST_SMALL_BYTES = 200_000
+_MOST_SMALL_COLUMNS = 40  # each takes blocks of memory of its own, however few the rows
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class _Request:
     selection: Selection
     rows: int
     unless: Selection | None = None
+    is_common: bool = False  # the rows are known to be equal, so the source's serve for both sides
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,11 @@ class Fetched:
 
     fields: Sequence[Field]
     spools: Both[Spool]
+
+    @property
+    def is_large(self) -> bool:
+        size = sum(sum(spool.sizes) for spool in self.spools)
+        return size > _MOST_SMALL_BYTES or len(self.fields) > _MOST_SMALL_COLUMNS
 
 
 class Fetcher:
@@ -74,7 +83,7 @@ class Fetcher:
         whole = [_Request(fields, located.scope + located.nominated, located.nominated_rows)] if nominated else []
         rest = _Request([*comparison.key, *located.hot], located.scope, max(located.rows), unless=located.nominated)
         if comparison.needs_every_key and max(located.rows):
-            return [[*whole, rest]]
+            return [[*whole, replace(rest, is_common=not located.hot)]]
         return [[request] for request in (*whole, *([rest] if located.hot else []))]
 
     def _fetch(self, requests: list[_Request], prefix: Path, batch_bytes: int) -> Fetched:
@@ -84,23 +93,31 @@ class Fetcher:
         expected_bytes = len(Side) * sum(request.rows for request in requests) * row_bytes
         parts = min(1 + int(expected_bytes * _PARTS_PER_BATCH / batch_bytes), ROUTES)
 
-        def fetch_side(side: Side) -> Spool:
-            spool = Spool(prefix.with_name(f"{prefix.name}-{side}"), parts, len(fields))
-            for request in requests:
-                select = self._queries.fetch(side, request.fields, request.selection, request.unless)
-                for chunk in self._link.sessions[side].stream(select, self._queries.effort(side, request.rows)):
-                    lines = chunk.splitlines(keepends=True)
-                    longest = max(map(len, lines), default=0)
-                    if longest > LARGEST_ROW:
-                        raise AuditError(
-                            f"A row of the {side} that may differ is larger than {LARGEST_ROW // 10**6} MB as text. "
-                            'Compare its large column by digest, as in computed: {photo: "md5(photo)"}.'
-                        )
-                    if self._comparison.local_key:
-                        unfetched = len(fields) - len(request.fields)
-                        lines = with_identities(lines, self._comparison.key, self._judges, unfetched)
-                    has_large = longest > LARGE_VALUE or self._comparison.local_key
-                    spool.add(list(map(self._large.set_aside, lines)) if has_large else lines)
-            return spool
+        spools = Both.of(lambda side: Spool(prefix.with_name(f"{prefix.name}-{side}"), parts, len(fields)))
 
-        return Fetched(fields, self._link.each(fetch_side))
+        def spool(request: _Request, side: Side) -> None:
+            if request.is_common and side is Side.TARGET:
+                return
+            for lines in self._lines(request, side, len(fields)):
+                for own in spools if request.is_common else [spools[side]]:
+                    own.add(lines)
+
+        for request in requests:
+            self._link.each(partial(spool, request))
+        return Fetched(fields, spools)
+
+    def _lines(self, request: _Request, side: Side, columns: int) -> Iterator[list[bytes]]:
+        comparison, queries = self._comparison, self._queries
+        select = queries.fetch(side, request.fields, request.selection, request.unless, not request.is_common)
+        for chunk in self._link.sessions[side].stream(select, queries.effort(side, request.rows)):
+            lines = chunk.splitlines(keepends=True)
+            longest = max(map(len, lines), default=0)
+            if longest > LARGEST_ROW:
+                raise AuditError(
+                    f"A row of the {side} that may differ is larger than {LARGEST_ROW // 10**6} MB as text. "
+                    'Compare its large column by digest, as in computed: {photo: "md5(photo)"}.'
+                )
+            if comparison.local_key:
+                lines = with_identities(lines, comparison.key, self._judges, columns - len(request.fields))
+                longest = max(map(len, lines), default=0)
+            yield list(map(self._large.set_aside, lines)) if longest > LARGE_VALUE else lines

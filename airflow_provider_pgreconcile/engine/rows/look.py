@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from datetime import datetime
 from itertools import chain
 
@@ -14,18 +15,16 @@ from ..postgres.snapshot import read_snapshot, snapshot_query
 from ..scratch import scratch_folder
 from .cells import Judge
 from .classify import Classifier
-from .fetch import Fetcher
+from .fetch import Fetched, Fetcher
 from .large import LargeValues
 from .locate import Located, Locator, Tuning
 from .past import Past
 from .queries import Queries, Selection
 from .reader import Reader
-from .spool import batches
+from .spool import Batch, batches
 from .workbench import Desk, Workbench
 
 Announce = Callable[[str, int], None]
-
-_MOST_SMALL_COLUMNS = 40  # each takes blocks of memory of its own, however few the rows
 
 
 class Look:
@@ -86,21 +85,40 @@ class Look:
             self._announce("classifying", 2 * self._fetcher.estimated_rows)
             fetched()
             for group in groups:
-                for batch in batches(group.spools, self._tuning.batch_bytes):
-                    is_large = batch.is_large or len(group.fields) > _MOST_SMALL_COLUMNS
-                    with bench.desk(self._judges.values(), is_large) as desk:
-                        classifier = Classifier(desk, self._comparison, group.fields, self._judges)
-                        classifier.load(batch)
-                        if self._comparison.needs_every_key:
-                            self.source_keys += classifier.source_keys()
-                        for findings in classifier.findings():
-                            found(desk, findings)
-                        self.allowed += classifier.allowed
+                self._classify(bench, group, found)
 
     def gain(self, rows: Both[int], source_keys: int) -> None:
         """Keeps the counts in step with findings that come from a later look."""
         self.rows = Both.of(lambda side: self.rows[side] + rows[side])
         self.source_keys += source_keys
+
+    def _classify(self, bench: Workbench, group: Fetched, found: Callable[[Desk, str], None]) -> None:
+        """DuckDB gives a batch hardly more than one thread, so the next is paired while this one is recorded."""
+        waiting = list(batches(group.spools, self._tuning.batch_bytes))
+        with (
+            bench.desk(self._judges.values(), group.is_large) as desk,
+            bench.beside(desk) if waiting[1:] else nullcontext(desk) as spare,
+            ThreadPoolExecutor(1) as ahead,
+        ):
+            findings = self._pair(desk, group, waiting[0]) if waiting else []
+            for batch in [*waiting[1:], None]:
+                following = batch and ahead.submit(self._pair, spare, group, batch)
+                for query in findings:
+                    found(desk, query)
+                if following:
+                    desk.run("DROP TABLE pairs")
+                    findings, desk, spare = following.result(), spare, desk
+
+    def _pair(self, desk: Desk, group: Fetched, batch: Batch) -> list[str]:
+        """Returns the queries for the batch's findings."""
+        classifier = Classifier(desk, self._comparison, group.fields, self._judges)
+        classifier.load(batch)
+        batch.delete()
+        if self._comparison.needs_every_key:
+            self.source_keys += classifier.source_keys()
+        findings = classifier.findings()
+        self.allowed += classifier.allowed
+        return findings
 
     def _locate(self, reader: Reader, since: Past | None) -> Located:
         locator = Locator(reader, self._queries, self._scope, self._tuning, self._announce)

@@ -137,12 +137,14 @@ class Queries:
     def deleted_rows(self, side: Side, selection: Selection) -> str:
         return f"SELECT count(*) {self.comparison.clauses(side, self._passes(side, selection), deleted=True)}"
 
-    def fetch(self, side: Side, fields: Sequence[Field], selection: Selection, unless: Selection | None) -> str:
+    def fetch(
+        self, side: Side, fields: Sequence[Field], selection: Selection, unless: Selection | None, xmin: bool = True
+    ) -> str:
         """Each row's route, xmin, digest and mark, then the fields. A key has the same route on both sides."""
         table = self.comparison.tables[side]
         columns = [
             f"{self._bucket(side, 0, ROUTES)} + {FIRST_ROUTE}",
-            f"{quote_name(table.name.table)}.xmin" if table.has_xmin else "NULL",
+            f"{quote_name(table.name.table)}.xmin" if xmin and table.has_xmin else "NULL",
             self.digest(side),
             self.comparison.fence.marks[side] if self.comparison.fence else "0",
             *(_bounded(field.forms[side]) for field in fields),

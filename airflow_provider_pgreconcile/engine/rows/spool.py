@@ -14,7 +14,6 @@ from .copytext import NULL, unescape
 from .queries import FIRST_ROUTE, ROUTES
 
 LEADING_COLUMNS = ("route", "xmin", "digest", "mark")
-_SMALL_BATCH_BYTES = 200_000
 # DuckDB holds 2,048 rows at a time several times over, which for long ones is much of a batch.
 _LONG_LINE, _WEIGHT_OF_LONG_LINES = 2000, 6
 _SUBPARTS = 16
@@ -91,11 +90,14 @@ def with_identities(
 class Batch:
     files: Both[list[Path]]
     longest_line: int
-    is_large: bool
+
+    def delete(self) -> None:
+        for file in self.files.source + self.files.target:
+            file.unlink()
 
 
 def batches(spools: Both[Spool], most_bytes: int) -> Iterator[Batch]:
-    """Whole parts, as many at a time as fit. A batch's files are deleted when the next is asked for."""
+    """Whole parts, as many at a time as fit."""
     groups: list[list[int]] = []
     room = 0
     for part, sizes in enumerate(zip(spools.source.sizes, spools.target.sizes, strict=True)):
@@ -111,7 +113,4 @@ def batches(spools: Both[Spool], most_bytes: int) -> Iterator[Batch]:
             room -= size
     for group in groups:
         files = Both(*([spool.files[part] for part in group if spool.sizes[part]] for spool in spools))
-        size = sum(spool.sizes[part] for spool in spools for part in group)
-        yield Batch(files, max(spool.longest_line for spool in spools), is_large=size > _SMALL_BATCH_BYTES)
-        for file in files.source + files.target:
-            file.unlink()
+        yield Batch(files, max(spool.longest_line for spool in spools))

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import AuditError
@@ -23,21 +23,22 @@ _MOST_THREADS = 4  # each needs buffers of its own within that limit
 class Desk:
     """A place for one batch. Its temporary tables are its own, and go when it closes."""
 
-    def __init__(self, cursor: "DuckDBPyConnection") -> None:
+    def __init__(self, cursor: "DuckDBPyConnection", faults: list[AuditError]) -> None:
+        """`faults` are raised in place of DuckDB's own errors, which would bury them."""
         self.cursor = cursor
-        self.fault: AuditError | None = None
+        self.faults = faults
 
     def run(self, sql: str) -> list[tuple[Any, ...]]:
         import duckdb
 
-        if self.fault:
-            raise self.fault
+        if self.faults:
+            raise self.faults[0]
         try:
             return self.cursor.execute(sql).fetchall()
         except duckdb.Error as error:
             # Later lines of DuckDB's message may quote rows.
             cause = str(error).splitlines()[0]
-            raise self.fault or AuditError(f"Cannot classify the fetched rows: {cause}") from None
+            raise next(iter(self.faults), AuditError(f"Cannot classify the fetched rows: {cause}")) from None
 
 
 class Workbench:
@@ -58,19 +59,18 @@ class Workbench:
         Large batches take turns, so that the memory limit holds however many tables are being compared.
         """
         judges = list(judges)
-        with self._large_batch if large else nullcontext(), self.prepare(bool(judges)).cursor() as cursor:
-            desk = Desk(cursor)
-            self._desks.add(desk)
+        faults: list[AuditError] = []
+        with self._large_batch if large else nullcontext(), self._open_desk(bool(judges), faults) as desk:
             self._judges |= {id(judge): (judge, desk) for judge in judges}
             try:
-                if self._stopped:
-                    self.stop()
-                desk.run("SET enable_progress_bar = false")
                 yield desk
             finally:
-                self._desks.remove(desk)
                 for judge in judges:
                     del self._judges[id(judge)]
+
+    def beside(self, desk: Desk) -> AbstractContextManager[Desk]:
+        """A second desk, for another thread. It shares the first one's turn and judges."""
+        return self._open_desk(False, desk.faults)
 
     def prepare(self, with_functions: bool) -> "DuckDBPyConnection":
         with self._setting_up:
@@ -83,11 +83,23 @@ class Workbench:
     def stop(self) -> None:
         self._stopped = True
         for desk in list(self._desks):
-            desk.fault = AuditError("The audit was stopped.")
+            desk.faults.append(AuditError("The audit was stopped."))
             desk.cursor.interrupt()
 
     def close(self) -> None:
         self._resources.close()
+
+    @contextmanager
+    def _open_desk(self, with_functions: bool, faults: list[AuditError]) -> Iterator[Desk]:
+        with self.prepare(with_functions).cursor() as cursor:
+            self._desks.add(desk := Desk(cursor, faults))
+            try:
+                if self._stopped:
+                    self.stop()
+                desk.run("SET enable_progress_bar = false")
+                yield desk
+            finally:
+                self._desks.remove(desk)
 
     def _open(self) -> "DuckDBPyConnection":
         import duckdb  # an audit that finds nothing never needs it
@@ -118,6 +130,6 @@ class Workbench:
         judge, desk = self._judges[number]
         try:
             return method(judge, *texts)
-        except AuditError as fault:  # DuckDB would bury it in an error of its own
-            desk.fault = fault
+        except AuditError as fault:
+            desk.faults.append(fault)
             raise

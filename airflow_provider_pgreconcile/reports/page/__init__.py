@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from .selection import Need, select
 if TYPE_CHECKING:
     import jinja2
 
+_SECONDS_FOR_THE_FIRST_QUERIES = 0.15  # which compiling would hold up
 _LIKELIEST_FIRST = ("report", "macros", "coverage", "method", "changes", "needs", "clusters", "findings", "next")
 
 
@@ -45,13 +47,20 @@ def _environment() -> jinja2.Environment:
 @contextmanager
 def compiling_templates() -> Iterator[None]:
     """Around a wait for the databases. A short wait does not last longer for it."""
-    meanwhile = ThreadPoolExecutor(1)
-    for name in _LIKELIEST_FIRST:
-        meanwhile.submit(lambda file: _environment().get_template(file), f"{name}.html")
-    try:
-        yield
-    finally:
-        meanwhile.shutdown(cancel_futures=True)
+    is_over = threading.Event()
+
+    def compile_ahead() -> None:
+        is_over.wait(_SECONDS_FOR_THE_FIRST_QUERIES)
+        for name in _LIKELIEST_FIRST:
+            if not is_over.is_set():
+                _environment().get_template(f"{name}.html")
+
+    with ThreadPoolExecutor(1) as meanwhile:
+        meanwhile.submit(compile_ahead)
+        try:
+            yield
+        finally:
+            is_over.set()
 
 
 def render_notice(text: str, task_ids: Sequence[str] = ()) -> str:
