@@ -57,7 +57,7 @@ class DiffSensor(DiffOperator, VerdictOperator, BaseSensorOperator):
         if self.units or (not all(own) and not _any_overdue(config, plan, own)):
             failures = [failure for failure in failures if not config.excuses(failure)]
         for failure in failures:
-            if failure.lasting or (self.units and not failure.may_pass):
+            if failure.lasting or (self.units and not failure.is_transient):
                 raise_failure(failure)
         if failures or not outcomes:
             self.log.info("Cannot tell yet: %s", failures[0].message if failures else "there is no table to compare.")
@@ -91,12 +91,15 @@ class DiffSensor(DiffOperator, VerdictOperator, BaseSensorOperator):
 
         instance = context["ti"]
         started = instance.xcom_pull(task_ids=self.task_id, key=_STARTED_KEY, map_indexes=instance.map_index)
-        left = started + self.timeout - time.time()
+        waited = time.time() - started
+        left = self.timeout - waited
         if left <= 0:
             kind = AirflowSkipException if self.soft_fail or self.never_fail else AirflowSensorTimeout
             raise kind(f"Sensor has timed out after {self.timeout} seconds.")
-        trigger = TimeDeltaTrigger(timedelta(seconds=min(self.poke_interval, left)))
-        self.defer(trigger=trigger, method_name="execute_complete")
+        pause = self.poke_interval
+        if self.exponential_backoff:
+            pause = min(max(pause, waited), self.max_wait.total_seconds() if self.max_wait else left)
+        self.defer(trigger=TimeDeltaTrigger(timedelta(seconds=min(pause, left))), method_name="execute_complete")
 
     def _look_at_everything(self, context: Context) -> tuple[Plan, Sequence[Outcome]]:
         """As a run that leaves nothing behind."""

@@ -47,6 +47,8 @@ def measure(
             clusters[1].execute(workload.toggle)
             subprocess.run(command.arguments, check=True, capture_output=True)
             clusters[1].execute(workload.toggle)
+        if workload.second_night:
+            subprocess.run(command.arguments, check=False, capture_output=True)
 
         cpu_before = _server_cpu(clusters)
         with (folder / "output").open("w") as output:

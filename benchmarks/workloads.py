@@ -25,6 +25,7 @@ class Workload:
     count_bytes: bool = True
     # SQL for the target that undoes its differences, and run again redoes them. An untimed run comes in between.
     toggle: str | None = None
+    second_night: bool = False  # an untimed run comes first, so that the findings have a history
     reset: Sequence[str] = ()  # SQL for the target, before each run
     settings: dict[str, Any] = field(default_factory=dict)  # for the config, beside its tables
 
@@ -54,6 +55,7 @@ def workloads(rows: int) -> list[Workload]:
     identical = Workload("identical", ["inspections"], [_pair("inspections", "inspections")])
     few = variant("few", "few", {"mismatches": rows // (rows // 100 + 11)}, for_few)
     equal_tables, ten_tables = small("200 equal tables", "equal", 200, 0), small("10 tables", "edited", 10, 10)
+    edited_tables = small("200 edited tables", "edited", 200, 200)
     changed = range(rows // 100 + 11, rows + 1, rows // 100 + 11)
     updated = {key: date(2024, 1, 1) + timedelta(seconds=key * 13.000007) for key in changed}
     off_by_month = len({(day.year, day.month, key % 3) for key, day in updated.items()})
@@ -73,7 +75,8 @@ def workloads(rows: int) -> list[Workload]:
         variant("cosmetic", "cosmetic", {"forgiven": rows}, tools.TLF_PGRECONCILE, casing_on="severity"),
         *(Workload(name, ["shapes"], [_pair(name, name)], {"mismatches": 50}, [for_few]) for name in SHAPES),
         equal_tables,
-        small("200 edited tables", "edited", 200, 200),
+        edited_tables,
+        replace(edited_tables, name="200 edited tables, second night", second_night=True, others=()),
         variant("rewritten", "extremes", {"mismatches": rows}),
         variant("emptied", "extremes", {"missing": rows}),
         replace(

@@ -100,7 +100,7 @@ class History:
         current = result.run
         kept = {current.id}
         for rechecks in (False, True):  # a few rechecks must not push out the audits
-            kept.update(sorted(run.id for run in self._finished.values() if run.is_recheck == rechecks)[-keep:])
+            kept.update(_newest([run for run in self._finished.values() if run.is_recheck == rechecks], keep))
         unfinished = set(self._run_ids) - self._finished.keys()
         running = {run_id for run_id in unfinished if current.started_at - start_of(run_id) < _LONGEST_RUN}
         needed = {path for baseline in self._all() for path in baseline.files}
@@ -135,6 +135,14 @@ class History:
             if not any(_supersedes(other, baseline) for other in known):
                 known[:] = [baseline, *(other for other in known if not _supersedes(baseline, other))]
                 known.sort(key=lambda other: other.taken_at, reverse=True)
+
+
+def _newest(runs: list[Run], count: int) -> list[str]:
+    """Those of one DAG run count as one, or the instances of a mapped task would delete each other's reports."""
+    together: dict[tuple[str, ...], list[str]] = {}
+    for run in sorted(runs, key=lambda run: run.id, reverse=True):
+        together.setdefault(tuple(run.owner or [run.id]), []).append(run.id)
+    return [run_id for ids in list(together.values())[:count] for run_id in ids]
 
 
 def _supersedes(one: Baseline, other: Baseline) -> bool:

@@ -239,6 +239,6 @@ def _date_of_run(context: Context) -> datetime | None:
 
 def raise_failure(failure: Failure) -> NoReturn:
     """Only a fault in the connection is worth a retry."""
-    if failure.unreachable and failure.may_pass:
+    if failure.unreachable and failure.is_transient:
         raise ConnectionFailedError(failure.unreachable, failure.message)
     raise AirflowFailException(failure.message)

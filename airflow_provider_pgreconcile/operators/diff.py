@@ -54,7 +54,7 @@ class DiffOperator(AuditOperator):
     def raise_failures(self, outcomes: Sequence[Outcome]) -> None:
         failures = [outcome.failure for outcome in outcomes if outcome.failure]
         if failures := [one for one in failures if not (one.offline and self.load_config().excuses(one))]:
-            raise_failure(max(failures, key=lambda failure: failure.may_pass))
+            raise_failure(max(failures, key=lambda failure: failure.is_transient))
 
 
 def _label(units: list[Unit], targets: list[str]) -> str:

@@ -51,7 +51,7 @@ class VerdictOperator(AuditOperator):
                 if isinstance(outlet, Asset):
                     context["outlet_events"][outlet].extra.update({key: summary[key] for key in _IN_THE_EVENT})
             return summary
-        if may_retry and result.may_pass:
+        if may_retry and result.is_transient:
             raise ConnectionFailedError(result.unreachable[0], summary["message"])
         raise AirflowFailException(summary["message"])
 

@@ -51,6 +51,21 @@ def test_the_grace_runs_from_the_last_sighting_or_else_the_first_attempt(make_fl
     assert fleet.audit(at=night(6), offline_grace="3d", strict=True).verdict == "fail"
 
 
+@pytest.mark.parametrize("moves", [False, True])
+def test_a_lone_targets_grace_is_renewed_by_no_other_database_or_address(dbs, moves):
+    dbs.load(SHARED)
+    ports = [free_port() for _ in range(3)]
+
+    def audit_absent(number):
+        target = {"url": dbs.target.cluster.url(port=ports[number * moves]).replace("@", f"{number}@")}
+        databases = {"source": {"url": dbs.source.url}, "target": target}
+        if not moves:
+            assert dbs.audit(at=night(number), offline_grace="2d").verdict == "pass"
+        return dbs.audit(at=night(number), offline_grace="2d", databases=databases).verdict
+
+    assert [audit_absent(number) for number in range(3)] == ["warn", "warn", "fail"]
+
+
 @pytest.mark.parametrize(
     ("spoil", "status"),
     [

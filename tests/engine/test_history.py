@@ -7,6 +7,8 @@ import psycopg
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
+from airflow_provider_pgreconcile.engine.store import new_run
+from airflow_provider_pgreconcile.runner import publish
 from dev.cluster import free_port
 from tests.harness import night
 
@@ -239,6 +241,20 @@ def test_a_history_that_cannot_be_read_is_an_error(late, content, cause):
     audited = late.audit(at=night(2), keep_runs=1)
     assert (audited.verdict, cause in audited.report.headline()) == ("error", True)
     assert len(list(late.folder.glob("runs/audit/*/summary.json"))) == 2
+
+
+def test_a_sample_that_is_damaged_is_an_error(late):
+    audited = late.audit(at=night(2))
+    Path(audited.store.location(audited.table.rows.sample_files[0])).write_text("{")
+    report = publish(audited.result, audited.store, None)
+    assert (report.result.verdict, "is damaged" in report.headline()) == ("error", True)
+
+
+def test_the_runs_of_one_dag_run_are_kept_together(dbs):
+    dbs.load(TABLE)
+    runs = [new_run("audit").model_copy(update={"owner": ["dag", day]}) for day in "MMTTT"]
+    store = [dbs.audit(run=run, keep_runs=1) for run in runs][-1].store
+    assert store.run_ids() == [run.id for run in runs[2:]]
 
 
 def test_pruning_deletes_only_our_own_runs(late):

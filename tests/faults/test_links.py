@@ -2,11 +2,13 @@ import random
 import threading
 import time
 from contextlib import ExitStack
+from functools import partial
 
 import psycopg
 import pytest
 
 from airflow_provider_pgreconcile.engine.config import load_config
+from airflow_provider_pgreconcile.engine.errors import ConnectionLostError
 from airflow_provider_pgreconcile.engine.postgres.pool import Pool, again_if_lost
 from airflow_provider_pgreconcile.engine.postgres.session import Session
 from dev.cluster import Cluster
@@ -59,6 +61,32 @@ def test_a_link_that_stalls_for_good_is_an_error_and_a_slow_query_is_not(differi
     assert "timeout expired" in differing.audit(stall_timeout="0.5s").table.error
 
 
+def test_an_interruption_does_not_wait_for_a_stalled_link(differing, relays, monkeypatch):
+    monkeypatch.setattr("airflow_provider_pgreconcile.engine.postgres.session._SECONDS_TO_CANCEL", 0.5)
+    session = Session(
+        "target", partial(psycopg.connect, differing.target.url), load_config(differing.settings(stall_timeout="1h"))
+    )
+    session.open()
+    relays[1].is_down = True
+    threading.Timer(0.5, session.refuse).start()
+    with pytest.raises(ConnectionLostError, match="stalled"):
+        session.query("SELECT 1")
+
+
+def test_a_stall_is_noticed_when_a_server_that_started_later_answers(differing, relays):
+    urls = [differing.target.url]
+    config = load_config(differing.settings(stall_timeout="0.5s"))
+    session = Session("target", lambda: psycopg.connect(urls.pop()), config)
+    session.begin("SELECT")
+    session.query()
+    relays[1].is_down = True
+    time.sleep(1)  # servers are told apart by the second in which they started
+    with Cluster() as successor:
+        urls.append(successor.url())
+        with pytest.raises(ConnectionLostError, match="stalled"):
+            session.query("SELECT 1")
+
+
 def test_a_server_that_restarts_in_mid_query_is_waited_for(dbs, tmp_path):
     with Cluster() as cluster:
         own = Databases(dbs.source, Database(cluster), tmp_path).load(TABLES, target=DIFFERENCES)
@@ -73,6 +101,14 @@ def test_a_server_that_restarts_in_mid_query_is_waited_for(dbs, tmp_path):
         restarting.start()
         assert own.audit({"source_table": "t", "where": "(SELECT pg_sleep(0.3)) IS NOT NULL"}).counts == RIGHT
         restarting.join()
+
+
+def test_a_normalized_key_costs_the_targets_link_only_the_rows_that_differ(dbs, relays):
+    dbs.load("CREATE TABLE big AS SELECT md5(n::text) AS id FROM generate_series(1, 30000) n")
+    dbs.target.sql("INSERT INTO big SELECT upper(min(id)) FROM big")
+    entry = {"source_table": "big", "key_columns": "id", "column_settings": {"id": {"normalizer": "normalize_casing"}}}
+    assert dbs.audit(entry).counts == {"same": 29999, "duplicate_key": 1}
+    assert relays[1].bytes * 10 < relays[0].bytes
 
 
 def test_a_stall_before_a_connections_first_answer_is_noticed(differing, relays, monkeypatch):
@@ -117,7 +153,7 @@ def test_a_wrong_password_is_tried_once(differing):
     before = log.read_text().count("password authentication failed")
     differing.target.url = differing.target.url.replace(cluster.password, "wrong")
     audited = differing.audit("t", "same")
-    assert (audited.verdict, audited.result.may_pass) == ("error", False)
+    assert (audited.verdict, audited.result.is_transient) == ("error", False)
     assert log.read_text().count("password authentication failed") == before + 1
 
 

@@ -1,8 +1,10 @@
 import json
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
+from airflow.sdk.exceptions import TaskDeferred
 
 from airflow_provider_pgreconcile.sensors import PgSchemaDiffSensor, PgTableDiffSensor
 
@@ -54,6 +56,20 @@ def test_a_group_that_waits_in_vain_judges_its_last_look(run_dag, lagging, mode)
     }
     assert run.summary["tables"][0]["history"]["new"] == 1
     assert len(list(run.folder.glob("findings/*.parquet"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "pause"),
+    [({}, 10), ({"exponential_backoff": True}, 100), ({"exponential_backoff": True, "max_wait": 60}, 60)],
+)
+def test_a_deferred_sensor_backs_off(lagging, arguments, pause):
+    waiting = PgTableDiffSensor(
+        task_id="w", config=lagging.config_file(), deferrable=True, poke_interval=10, **arguments
+    )
+    instance = SimpleNamespace(map_index=-1, xcom_pull=lambda **_: time.time() - 100)
+    with pytest.raises(TaskDeferred) as deferred:
+        waiting.execute_complete({"ti": instance})
+    assert deferred.value.trigger.moment.timestamp() - time.time() == pytest.approx(pause, abs=5)
 
 
 @pytest.mark.parametrize("kind", [PgTableDiffSensor, PgSchemaDiffSensor])

@@ -132,8 +132,14 @@ class AggregateQuery:
             forms = forms.map(lambda form: Form(value, scale=form.scale))
         for side in Side:
             doubles = _as_doubles(added[side], added[side.other])
-            widened = measures[side].with_arguments([doubles.get(n, one.name) for n, one in enumerate(added[side])])
-            signless = [f"abs({doubles[n]})" if n in doubles else one.name for n, one in enumerate(added[side])]
+            arguments, signless = ([one.name for one in added[side]] for _ in range(2))
+            for n, double in doubles.items():
+                # A spread's error grows with the distance of its values from zero, so it is worked out exactly.
+                exact = f"({double})::text::numeric"
+                arguments[n], signless[n] = (
+                    (exact, exact) if n in measures[side].spreads else (double, f"abs({double})")
+                )
+            widened = measures[side].with_arguments(arguments)
             unsigned = measures[side].with_arguments(signless, subtracts=not doubles)
             self._selected[side].extend([f"({widened}) AS {value}", f"({unsigned}) AS {size}"])
             self._shown[side].extend(

@@ -7,13 +7,16 @@ from collections.abc import Sequence
 
 from ..sqltext import pieces
 
-_ADDS = re.compile(r"sum|avg|stddev.*|var_.*|variance|corr|covar_.*|regr_.*")
+_SPREADS = ("stddev", "stddev_pop", "stddev_samp", "variance", "var_pop", "var_samp")
+_ADDS_ONE_ARGUMENT = ("sum", "avg", *_SPREADS)
+_ADDS = re.compile("|".join([*_ADDS_ONE_ARGUMENT, "corr", "covar_.*", "regr_.*"]))
 
 
 class Measure:
     def __init__(self, sql: str) -> None:
         self._parts = list(pieces(sql))
         self._spans: list[tuple[int, int]] = []
+        self.spreads: set[int] = set()  # the arguments of `stddev` and the like, by position
         self._minuses: list[int] = []  # between aggregates
         words = [(position, part.lower()) for position, part in enumerate(self._parts) if not part.isspace()]
         texts = ["", *(word for _, word in words), ""]
@@ -32,14 +35,16 @@ class Measure:
                 continue
             if word == "-":
                 self._minuses.append(position)
-            elif word == "(" and (before in ("sum", "avg", "filter") or after in ("select", "with")):
+            elif word == "(" and (before in (*_ADDS_ONE_ARGUMENT, "filter") or after in ("select", "with")):
                 inside = depth
-                is_plain = before in ("sum", "avg") and after not in ("distinct", "all", "select")
+                is_plain = before in _ADDS_ONE_ARGUMENT and after not in ("distinct", "all", "select")
                 start = position + 1 if is_plain else None
+                if is_plain and before in _SPREADS:
+                    self.spreads.add(len(self._spans))
 
     @property
     def arguments(self) -> list[str]:
-        """What each call of `sum` or `avg` adds up."""
+        """What each call of `sum`, `avg`, `stddev` and the like adds up."""
         return ["".join(self._parts[start:end]) for start, end in self._spans]
 
     def with_arguments(self, arguments: Sequence[str], subtracts: bool = True) -> str:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from pydantic import Field, create_model, model_validator
 
 from ..errors import ConfigError, did_you_mean, some_of
-from ..model import Side
+from ..model import Side, digest
 from .section import Section
 from .values import Duration, Text
 
@@ -22,6 +23,7 @@ LIBPQ_KEYWORDS = """
     sslkeylogfile sslmode sslnegotiation sslpassword sslrootcert sslsni target_session_attrs tcp_user_timeout user
 """.split()  # noqa: SIM905
 
+_CREDENTIALS = re.compile(r"://.*@|password\s*=\s*('(\\.|[^'])*'|[^&\s]*)")
 _KEYWORDS: dict[str, Any] = {key: (Text, Field("", repr=False)) for key in ("url", "conn_id", *LIBPQ_KEYWORDS)}
 
 
@@ -31,6 +33,12 @@ class Database(create_model("Keywords", __base__=Section, **_KEYWORDS)):  # type
     @property
     def keywords(self) -> dict[str, str]:
         return {key: value for key in _KEYWORDS if (value := getattr(self, key))}
+
+    @property
+    def address(self) -> str:
+        """Tells databases apart without connecting."""
+        where = [getattr(self, key) for key in ("conn_id", "service", "host", "hostaddr", "port", "dbname")]
+        return digest(_CREDENTIALS.sub("", self.url), *where)
 
     @model_validator(mode="after")
     def _check(self) -> Database:

@@ -44,7 +44,7 @@ class Config(RowPolicy, RepairPolicy):
     accept: list[Accept] = Field([], description="Known findings: still shown, but they do not fail.")
 
     _targets: dict[str, Target] = PrivateAttr({})
-    _is_fleet: bool = PrivateAttr(False)
+    _lone_address: str | None = PrivateAttr(None)  # of the target, unless there is a fleet
 
     @property
     def targets(self) -> dict[str, Target]:
@@ -53,7 +53,11 @@ class Config(RowPolicy, RepairPolicy):
 
     @property
     def is_fleet(self) -> bool:
-        return self._is_fleet
+        return self._lone_address is None
+
+    def identities_of(self, target: str) -> list[str]:
+        """A fleet's names stand for devices. A lone target may be another database in each run, as in a mapped task."""
+        return [target] if self.is_fleet else [target, f"{target} at {self._lone_address}"]
 
     @cached_property
     def has_subqueries(self) -> bool:
@@ -132,8 +136,8 @@ class FullConfig(Config):
 
     @model_validator(mode="after")
     def _describe_targets(self) -> FullConfig:
-        self._is_fleet = bool(self.databases.targets)
-        if self._is_fleet and "max_connections" not in self.model_fields_set:
+        self._lone_address = self.databases.target.address if self.databases.target else None
+        if self.is_fleet and "max_connections" not in self.model_fields_set:
             self.max_connections = _CONNECTIONS_FOR_A_FLEET
         self._targets = {
             name: Target.model_construct(
@@ -146,5 +150,5 @@ class FullConfig(Config):
 
     def without_databases(self) -> Config:
         config = Config.model_construct(**{key: getattr(self, key) for key in Config.model_fields})
-        config._targets, config._is_fleet = self._targets, self._is_fleet
+        config._targets, config._lone_address = self._targets, self._lone_address
         return config

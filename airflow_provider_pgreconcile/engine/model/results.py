@@ -85,7 +85,7 @@ class AuditResult(Record):
     is_partial: bool = False
     targets: list[str] = []
     unreachable: list[str] = []  # the databases whose connection is the cause of an error
-    may_pass: bool = False  # a retry may mend one of those connections
+    is_transient: bool = False  # a retry may mend one of those connections
     offline: list[str] = []  # the targets that did not answer
     last_seen: dict[str, datetime] = {}
     addresses: dict[str, str] = {}

@@ -23,7 +23,7 @@ class Failure(Record):
         return Failure(message=str(error))
 
     @property
-    def may_pass(self) -> bool:
+    def is_transient(self) -> bool:
         """Whether a retry may help."""
         return bool(self.unreachable) and not self.lasting
 

@@ -98,7 +98,7 @@ class Server:
     hash_probe: int
     identity: str
     parallel_workers: int
-    tells_identity: bool
+    may_read_control_data: bool
 
 
 @dataclass(frozen=True)

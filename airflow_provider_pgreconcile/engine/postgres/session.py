@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import selectors
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager, suppress
@@ -10,8 +10,7 @@ from datetime import timedelta
 from typing import Any
 
 import psycopg
-from psycopg.pq import ExecStatus, TransactionStatus
-from psycopg.rows import tuple_row
+from psycopg.pq import TransactionStatus
 
 from ..config import Config
 from ..errors import AuditError, ConnectionLostError, StaleSnapshotError
@@ -19,14 +18,16 @@ from ..model import database_label
 from ..sqltext import quote_name, quote_text
 from .background import in_background
 from .faults import connection_fault, query_fault
-from .tables import FAMILY, Table
+from .rewrites import ANY_READ_REWRITTEN, any_rewritten
+from .tables import Table
 from .watchdog import BACKEND, Watchdog
+from .wire import copy_out, pipelined
 
 Connect = Callable[[], psycopg.Connection[Any]]
 Rows = list[tuple[Any, ...]]
 
 _OPEN = (TransactionStatus.INTRANS, TransactionStatus.INERROR)
-_CHUNK_BYTES = 2_000_000
+_SECONDS_TO_CANCEL = 5
 PRINTING = {
     "TimeZone": "UTC",
     "DateStyle": "ISO, YMD",
@@ -52,11 +53,6 @@ _SETTINGS = PRINTING | {
     "jit_optimize_above_cost": "0",
     "jit_inline_above_cost": "-1",
 }
-
-# Of the tables that the transaction has read so far: see `_any_rewritten`.
-_ANY_READ_REWRITTEN = """
-    SELECT FROM pg_locks JOIN pg_class ON oid = relation
-    WHERE pid = pg_backend_pid() AND relkind IN ('r', 'm') AND relfilenode NOT IN (0, pg_relation_filenode(oid))"""
 
 
 class Session:
@@ -133,12 +129,12 @@ class Session:
         self._queued = [
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
             f"SET LOCAL lock_timeout = {1 if impatient else self._lock_timeout}",
-            # Before the snapshot: to a snapshot older than a TRUNCATE or a rewrite, the table looks empty.
+            # Before the snapshot, so that no rewrite can come between the two.
             *([f"LOCK {locked} IN ACCESS SHARE MODE"] if locked else []),
             *([f"SET TRANSACTION SNAPSHOT {quote_text(snapshot)}"] if snapshot else []),
             set_locally(self._settings | settings),
             *(f"SELECT FROM {quote_name(*table.name)} LIMIT 0" for table in late),
-            *([_any_rewritten(locks)] if self._checks_rewrites else []),
+            *([any_rewritten(locks)] if self._checks_rewrites else []),
             f"SELECT {BACKEND}",
             opening,
         ]
@@ -156,9 +152,9 @@ class Session:
         sent = [*preamble, *statements]
         after_reading = len(sent) - (sent[-1:] == ["ROLLBACK"])
         if self._reads_unlocked_tables:
-            sent.insert(after_reading, _ANY_READ_REWRITTEN)
+            sent.insert(after_reading, ANY_READ_REWRITTEN)
         with self.errors_explained():
-            cursors = _pipelined(connection, sent)
+            cursors = pipelined(connection, sent)
             checks = [cursors.pop(after_reading)] if self._reads_unlocked_tables else []
             checks += [cursors[len(preamble) - 3]] if preamble and self._checks_rewrites else []
             if any(check.fetchall() for check in checks):
@@ -174,44 +170,10 @@ class Session:
             ]
 
     def stream(self, select: str, settings: str) -> Iterator[bytes]:
-        """The rows in COPY's text format, in chunks of whole lines. psycopg's own iterator is several times slower."""
+        """The rows in COPY's text format, in chunks of whole lines."""
         self.query(settings)
-        libpq = self.open().pgconn
-        with self.errors_explained(), selectors.DefaultSelector() as selector:
-            libpq.send_query_params(f"COPY ({select}) TO STDOUT".encode(), None)
-            selector.register(libpq.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
-            while libpq.flush():
-                selector.select()
-            selector.modify(libpq.socket, selectors.EVENT_READ)
-
-            def receive() -> None:
-                selector.select()
-                libpq.consume_input()
-
-            def next_result() -> psycopg.pq.abc.PGresult | None:
-                while libpq.is_busy():
-                    receive()
-                return libpq.get_result()
-
-            result = next_result()
-            if result and result.status == ExecStatus.COPY_OUT:
-                chunk, read = bytearray(), libpq.get_copy_data
-                while True:
-                    size, line = read(1)
-                    while size > 0:
-                        chunk += line
-                        size, line = read(1)
-                    if size < 0 or len(chunk) > _CHUNK_BYTES:
-                        yield bytes(chunk)
-                        chunk.clear()
-                    if size < 0:
-                        break
-                    receive()
-                result = next_result()
-            assert result is not None
-            if result.status != ExecStatus.COMMAND_OK:
-                raise psycopg.errors.error_from_result(result)
-            next_result()
+        with self.errors_explained():
+            yield from copy_out(self.open().pgconn, select)
         if self._reads_unlocked_tables:
             self.query()
 
@@ -222,14 +184,17 @@ class Session:
                 self.open().execute("ROLLBACK")
 
     def cancel(self) -> None:
-        if self._connection and self._connection.info.transaction_status == TransactionStatus.ACTIVE:
+        """Asks the server to stop the query. If no answer comes of that, as on a stalled link, it cuts the link."""
+        if self._connection and self._is_busy:
+            self._watchdog.cut_after(_SECONDS_TO_CANCEL)
             with suppress(psycopg.Error):
-                self._connection.cancel_safe(timeout=5)
+                self._connection.cancel_safe(timeout=_SECONDS_TO_CANCEL)
 
     def refuse(self) -> None:
-        """Cancels the running query, and makes later ones fail."""
+        """Cancels the running query without waiting for the server, and makes later ones fail."""
         self._stopped = True
-        self.cancel()
+        if self._is_busy:
+            in_background(self._cancel_until_idle)
 
     def close(self) -> None:
         if self._connection:
@@ -237,8 +202,18 @@ class Session:
 
     def close_if_busy(self) -> None:
         """After work that was broken off, as in the middle of a COPY."""
-        if self._connection and self._connection.info.transaction_status == TransactionStatus.ACTIVE:
+        if self._is_busy:
             self.close()
+
+    @property
+    def _is_busy(self) -> bool:
+        return self._connection is not None and self._connection.info.transaction_status == TransactionStatus.ACTIVE
+
+    def _cancel_until_idle(self) -> None:
+        """A request that arrives between two statements does nothing."""
+        while self._is_busy:
+            self.cancel()
+            time.sleep(0.2)
 
     def _check_stopped(self) -> None:
         if self._stopped:
@@ -265,33 +240,6 @@ class Session:
             if isinstance(fault, ConnectionLostError):
                 self.close()
             raise fault from None
-
-
-def _any_rewritten(tables: list[Table]) -> str:
-    """The catalog's rows are read as of the snapshot, while the function tells the present."""
-    oids = ", ".join(f"{quote_text(quote_name(*table.name))}::regclass" for table in tables)
-    return f"""
-        SELECT FROM unnest(ARRAY[{oids}]) root, LATERAL {FAMILY.format(table="root")} family
-        LEFT JOIN pg_class USING (oid)
-        WHERE nullif(relfilenode, 0) IS DISTINCT FROM pg_relation_filenode(oid) OR relname IS NULL"""
-
-
-def _pipelined(connection: psycopg.Connection[Any], statements: list[str]) -> list[psycopg.Cursor[tuple[Any, ...]]]:
-    """Raises the first error. One that passed through the pipeline's exit would have psycopg log the ones it causes."""
-    cursors = [connection.cursor(binary=True, row_factory=tuple_row) for _ in statements]
-    errors: list[psycopg.Error] = []
-    try:
-        with connection.pipeline():
-            try:
-                for cursor, statement in zip(cursors, statements, strict=True):
-                    cursor.execute(statement.encode())
-            except psycopg.Error as error:
-                errors.append(error)
-    except psycopg.Error as error:
-        errors.append(error)
-    if errors:
-        raise errors[0]
-    return cursors
 
 
 def set_locally(settings: dict[str, str]) -> str:

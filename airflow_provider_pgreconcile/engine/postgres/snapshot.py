@@ -18,7 +18,7 @@ _CLUSTER = "concat((pg_control_system()).system_identifier, ' ', (pg_control_che
 def snapshot_query(table: Table, server: Server) -> str:
     # A virtual column's expression can be replaced without a rewrite, but not without a new row in pg_attrdef.
     return f"""SELECT {LAYOUT.format(table="t.oid")}, pg_current_snapshot()::text, {_BOOT},
-        concat({_CLUSTER if server.tells_identity else _BOOT}, ' ',
+        concat({_CLUSTER if server.may_read_control_data else _BOOT}, ' ',
                (SELECT oid FROM pg_database WHERE datname = current_database())),
         (SELECT md5(string_agg(concat(m.relfilenode, ' ', {LAYOUT.format(table="m.oid")}), ',' ORDER BY m.oid))
          FROM pg_class m WHERE m.oid = ANY (ARRAY({FAMILY.format(table="t.oid")}))),

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -36,6 +37,7 @@ class Watchdog:
         self._seconds = seconds
         self.backend: tuple[int, int] | None = None  # known only if it stays the same
         self.has_cut = False
+        self._wait: tuple[socket.socket, threading.Event] | None = None
         self._announced_pid, self._opened_at = 0, 0.0
 
     def meet(self, connection: psycopg.Connection[Any]) -> None:
@@ -51,11 +53,26 @@ class Watchdog:
             return
         finished = threading.Event()
         link = socket.socket(fileno=os.dup(connection.fileno()))
-        threading.Thread(target=self._watch, args=(link, finished), daemon=True).start()
+        self._wait = link, finished
+        threading.Thread(target=self._watch, args=self._wait, daemon=True).start()
         try:
             yield
         finally:
             finished.set()
+
+    def cut_after(self, seconds: float) -> None:
+        """Unless the present wait has ended by then."""
+
+        def cut_if_unfinished(link: socket.socket, finished: threading.Event) -> None:
+            if not finished.wait(seconds):
+                self._cut(link)
+
+        if self._wait:
+            in_background(partial(cut_if_unfinished, *self._wait))
+
+    def _cut(self, link: socket.socket) -> None:
+        self.has_cut = True
+        link.shutdown(socket.SHUT_RDWR)
 
     def _watch(self, link: socket.socket, finished: threading.Event) -> None:
         with link, suppress(OSError):  # a Unix socket has no such clock, and cannot stall
@@ -65,8 +82,7 @@ class Watchdog:
                     finished.wait(self._seconds / 2)
                 # An answer may have been on its way as the server was asked.
                 elif not finished.wait(min(self._seconds, 3)) and _silence(link) > time.monotonic() - asked:
-                    self.has_cut = True
-                    link.shutdown(socket.SHUT_RDWR)
+                    self._cut(link)
                     return
 
     def _is_at_work(self) -> bool:

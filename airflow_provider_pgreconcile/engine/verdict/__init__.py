@@ -82,7 +82,7 @@ def conclude(
         targets=plan.targets,
         addresses=plan.addresses,
         unreachable=attendance.unreachable,
-        may_pass=attendance.may_pass,
+        is_transient=attendance.is_transient,
         offline=attendance.offline,
         last_seen=attendance.last_seen,
         unassigned={one.table: one.rows for one in plan.unassigned if not one.failure},

@@ -16,18 +16,18 @@ class Attendance:
         self._plan = plan
         known = [failure for failure in (plan.failure, *plan.target_failures.values(), *failures) if failure]
         self.unreachable = sorted({one.unreachable for one in known if one.unreachable and not config.excuses(one)})
-        self.may_pass = any(one.may_pass and not config.excuses(one) for one in known)
+        self.is_transient = any(one.is_transient and not config.excuses(one) for one in known)
         self.offline = sorted({failure.offline for failure in known if failure.offline})
         # A target is seen when it stays to the end. One that always drops out halfway must not keep its grace for ever.
         tried = [] if plan.failure else plan.targets
         seen = [name for name in tried if name not in (*self.unreachable, *self.offline, *plan.target_failures)]
-        now = plan.run.started_at
-        self.memory = Memory(last_seen=dict.fromkeys(seen, now), first_attempt=dict.fromkeys(tried, now))
+        self.memory = Memory(last_seen=self._now_for(seen), first_attempt=self._now_for(tried))
         self._known = plan.memory.merge(self.memory)
 
     @property
     def last_seen(self) -> dict[str, datetime]:
-        return {name: self._known.last_seen[name] for name in self._plan.targets if name in self._known.last_seen}
+        absences = {name: self._absent_since(name) for name in self._plan.targets}
+        return {name: since for name, (since, was_seen) in absences.items() if was_seen}
 
     def reasons(self) -> Iterator[Reason]:
         for name, failure in self._plan.target_failures.items():
@@ -35,12 +35,19 @@ class Attendance:
                 yield Reason(verdict=Verdict.ERROR, text=failure.message, target=name)
         for name in self.offline:
             if (grace := self._config.offline_grace_of(name)) is not None:
-                last_seen = self._known.last_seen.get(name)
-                since = last_seen or self._known.first_attempt.get(name, self._plan.run.started_at)
-                when = f"{'last seen' if last_seen else 'never seen, first tried'} {since:%Y-%m-%d %H:%M} UTC"
+                since, was_seen = self._absent_since(name)
+                when = f"{'last seen' if was_seen else 'never seen, first tried'} {since:%Y-%m-%d %H:%M} UTC"
                 text = f"The {database_label(name)} is offline ({when})"
                 if self._plan.run.started_at - since < grace:
                     reason = warning(self._config, f"{text}, within offline_grace")
                 else:
                     reason = fault(self._config, Severity.CRITICAL, f"{text}, for longer than offline_grace")
                 yield reason.model_copy(update={"target": name})
+
+    def _now_for(self, targets: list[str]) -> dict[str, datetime]:
+        return {one: self._plan.run.started_at for name in targets for one in self._config.identities_of(name)}
+
+    def _absent_since(self, target: str) -> tuple[datetime, bool]:
+        """The longest absence under any of its identities, and whether it was seen then or only first tried."""
+        seen, tried, now = self._known.last_seen, self._known.first_attempt, self._plan.run.started_at
+        return min((seen.get(one) or tried.get(one, now), one in seen) for one in self._config.identities_of(target))
