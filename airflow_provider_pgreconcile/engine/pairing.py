@@ -67,6 +67,7 @@ class Pairing:
             settings[name] = settings.get(name, _DEFAULT_SETTINGS).model_copy(update={"mask": True})
         self.masked = elsewhere | {name for name, own in settings.items() if own.mask}
         self.masked |= {self.counterparts[name] for name in self.masked if name in self.counterparts}
+        self._mask_computed(settings)
         self.pairs = {
             name: ColumnPair(
                 Both(tables.source.columns[name], tables.target.columns[target_name]),
@@ -164,14 +165,18 @@ class Pairing:
                         f"'{name}' is computed on the {side}, but the {side.other} has no such column. "
                         f"Add it to {side.other}_computed."
                     )
-        for name, pair in self.pairs.items():
-            # What is made from a masked column may give it away.
-            reads_masked = any(
-                self.masked & self.names_read_by(column.expression) for column in pair.columns if column.expression
-            )
-            if reads_masked and "mask" not in pair.settings.model_fields_set:
-                self.pairs[name] = replace(pair, settings=pair.settings.model_copy(update={"mask": True}))
-                self.masked.add(name)
+
+    def _mask_computed(self, settings: dict[str, ColumnSettings]) -> None:
+        """What is made from a masked column may give it away, even if it is excluded: a measure can still read it."""
+        source_names = {other: name for name, other in self.counterparts.items()}
+        for side in Side:
+            for column in self.tables[side].columns.values():
+                name = source_names.get(column.name, column.name) if side is Side.TARGET else column.name
+                own = settings.get(name, _DEFAULT_SETTINGS)
+                reads_masked = self.masked & self.names_read_by(column.expression or "")
+                if reads_masked and "mask" not in own.model_fields_set:
+                    settings[name] = own.model_copy(update={"mask": True})
+                    self.masked |= {name, column.name}
 
     def _find(self, typed: str, side: Side, option: str) -> str | None:
         table = self.tables[side]

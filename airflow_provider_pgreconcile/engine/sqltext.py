@@ -10,7 +10,7 @@ _TOKEN = re.compile(
     | (\$(?:[^\W\d]\w*)?\$).*?\1                        # dollar-quoted strings
     | "(?:[^"]|"")*"                                    # quoted names
     | :: | :'\w+'                                       # casts and vars
-    | \d+(?:\.\d+)? | (?:\w|[^\x00-\x7f])(?:[\w$]|[^\x00-\x7f])*
+    | \d+(?:\.\d*)?(?:[eE][+-]?\d+)? | (?:\w|[^\x00-\x7f])(?:[\w$]|[^\x00-\x7f])*
     | /\* | .
     """,
     re.VERBOSE | re.DOTALL,
@@ -51,6 +51,10 @@ def _is_comment(token: str) -> bool:
 
 def tokens(sql: str) -> list[str]:
     return [piece for piece in pieces(sql) if not piece.isspace()]
+
+
+def has_subquery(sql: str) -> bool:
+    return bool(re.search(r"\b(select|table)\b", sql, re.IGNORECASE))
 
 
 def var_names(condition: str) -> list[str]:

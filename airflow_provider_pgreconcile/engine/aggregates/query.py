@@ -15,6 +15,7 @@ from ..pairing import ColumnPair
 from ..postgres.forms import Form, column_form
 from ..postgres.pool import on_both_sides
 from ..postgres.tables import Column
+from ..postgres.types import Kind
 from ..rows.rowset import RowSet
 from ..sqltext import fill_vars, is_among, quote_name
 from . import rounding
@@ -98,6 +99,11 @@ class AggregateQuery:
     def _check_columns(self) -> None:
         for key in (key for key in self.keys if key.settings.normalizes or key.settings.tolerates):
             raise AuditError(f"Postgres forms the groups, so '{key.name}' cannot be normalized. Use computed.")
+        if self._time and self._time.settings.mask:
+            raise AuditError(
+                f"'{self._time.name}' is masked, but a window's periods would show it. "
+                "To allow that, make a computed column from it, with mask: false."
+            )
         hourly = self._check.window and self._check.window.every == "hour"
         for side in Side if self._time else ():
             if self._time_kind(side) not in ("timestamp", "timestamptz", *(() if hourly else ("date",))):
@@ -140,7 +146,8 @@ class AggregateQuery:
                     (exact, exact) if n in measures[side].spreads else (double, f"abs({double})")
                 )
             widened = measures[side].with_arguments(arguments)
-            unsigned = measures[side].with_arguments(signless, subtracts=not doubles)
+            cancels = doubles and measures[side].is_linear
+            unsigned = measures[side].with_arguments(signless, subtracts=False) if cancels else widened
             self._selected[side].extend([f"({widened}) AS {value}", f"({unsigned}) AS {size}"])
             self._shown[side].extend(
                 [
@@ -173,7 +180,7 @@ class AggregateQuery:
             *(self._pairing.names_read_by(measure.expression(side)) for measure in self._check.measures.values())
         )
         selected = [
-            f"{pairing.value(side, column, self._variables)} AS {quote_name(name)}"
+            f"{pairing.value(side, column, self._variables)}{_one_order(column)} AS {quote_name(name)}"
             for name, column in columns.items()
             if name in used
         ]
@@ -201,6 +208,11 @@ class AggregateQuery:
         assert self.periods is not None
         assert self._time is not None
         return self.periods.within(self._value(side, self._time), self._time_kind(side), first, last)
+
+
+def _one_order(column: Column) -> str:
+    """So that `max` and `ORDER BY` give the same on servers whose collations differ."""
+    return ' COLLATE "C"' if column.type.kind is Kind.SCALAR and column.type.name in ("text", "bpchar") else ""
 
 
 def _as_json(texts: list[str]) -> str:

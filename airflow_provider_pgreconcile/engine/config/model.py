@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from datetime import timedelta
 from functools import cached_property
@@ -12,6 +11,7 @@ from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_vali
 
 from ..errors import ConfigError
 from ..model import Failure, Side, Unit
+from ..sqltext import has_subquery
 from .accept import Accept
 from .aggregates import AggregateEntry
 from .databases import Databases, Target
@@ -62,7 +62,7 @@ class Config(RowPolicy, RepairPolicy):
     @cached_property
     def has_subqueries(self) -> bool:
         texts = (text for entry in (*self.tables, *self.aggregates) for side in Side for text in entry.sql(side))
-        return any(re.search(r"\b(select|table)\b", text, re.IGNORECASE) for text in texts)
+        return any(map(has_subquery, texts))
 
     @model_validator(mode="after")
     def _pass_policy_to_tables(self) -> Config:

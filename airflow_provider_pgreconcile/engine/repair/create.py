@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from ..config import TableEntry
 from ..couple import Couple
@@ -13,26 +13,45 @@ from ..pairing import Pairing
 from ..plan import Planner
 from ..postgres.catalog import Catalog
 from ..postgres.session import Session
-from ..postgres.tables import Table
+from ..postgres.tables import Column, Table
 from ..sqltext import quote_name, quote_text
 from .choices import Request
 
 
-def missing_parts(
-    couple: Couple, request: Request, is_chosen: Callable[[TableName], bool]
-) -> dict[TableName, list[str]]:
-    """By source table."""
-    found: dict[TableName, list[str]] = {}
+@dataclass
+class Addition:
+    """What one table of the target lacks, for all the entries that name it."""
+
+    name: TableName
+    exists: bool
+    sources: set[TableName] = field(default_factory=set)
+    columns: dict[str, Column] = field(default_factory=dict)
+    written: set[str] = field(default_factory=set)  # a column that only a filter reads is left NULL
+    key: str | None = None
+
+    def statements(self, catalog: Catalog) -> list[str]:
+        table = quote_name(*self.name)
+        definitions = [
+            f"{quote_name(name)} {column.declared_type}"
+            + " NOT NULL" * (column.not_null and name in self.written and not self.exists)
+            for name, column in self.columns.items()
+        ]
+        if self.exists:
+            return [f"ALTER TABLE {table} ADD IF NOT EXISTS {definition}" for definition in definitions]
+        parts = ", ".join(filter(None, [*definitions, self.key]))
+        return [*_schema(catalog, self.name.schema), f"CREATE TABLE {table} ({parts})"]
+
+
+def missing_parts(couple: Couple, request: Request, is_chosen: Callable[[TableName], bool]) -> list[Addition]:
+    found: dict[TableName, Addition] = {}
     wishes = [wish for wish in Planner(couple).wishes() if is_chosen(wish[1].source)]
     couple.describe(names for _, names in wishes)
     for entry, names in wishes:
         if request.side_for(entry) is Side.TARGET:
             source, target = (couple.catalogs[side].tables.get(names[side]) for side in Side)
             if source and (target is None or target.kind in "rp"):
-                own = found.setdefault(names.source, [])
-                own += [] if target else _schema(couple.catalogs.target, names.target.schema)
-                own.extend(_statements(entry, source, target, names.target))
-    return {name: statements for name, statements in found.items() if statements}
+                _extend(found.setdefault(names.target, Addition(names.target, bool(target))), entry, source, target)
+    return [addition for addition in found.values() if addition.columns]
 
 
 def execute(session: Session, statements: list[str]) -> None:
@@ -48,7 +67,7 @@ def _schema(catalog: Catalog, name: str) -> list[str]:
     return [] if exists else [f"CREATE SCHEMA IF NOT EXISTS {quote_name(name)}"]
 
 
-def _statements(entry: TableEntry, source: Table, target: Table | None, name: TableName) -> Iterator[str]:
+def _extend(addition: Addition, entry: TableEntry, source: Table, target: Table | None) -> None:
     present = target.columns if target else {}
     mapping = {find_name(typed, source.columns): other for typed, other in entry.column_mapping.items()}
     renamed = {own: mapping.get(own, own) for own in source.columns}
@@ -58,18 +77,14 @@ def _statements(entry: TableEntry, source: Table, target: Table | None, name: Ta
         if not find_name(other, present)
     }
     # Pairing with the table as it might be tells which of the absent columns the config means.
-    complete = replace(target or replace(source, name=name, unique_keys=[]), columns=present | absent)
+    complete = replace(target or replace(source, name=addition.name, unique_keys=[]), columns=present | absent)
     pairing = Pairing(entry, Both(source, complete))
     pairing.raise_problems()
-    meant = {pair.name for pair in pairing.compared} | {*pairing.copy_columns}
-    meant.update(*map(pairing.names_read_by, entry.sql(Side.TARGET)))
-    columns = [absent[other] for own, other in renamed.items() if own in meant and other in absent]
-    definitions = [f"{quote_name(column.name)} {column.declared_type}" for column in columns]
-    if target:
-        yield from (f"ALTER TABLE {quote_name(*name)} ADD IF NOT EXISTS {definition}" for definition in definitions)
-        return
-    definitions = [text + " NOT NULL" * column.not_null for text, column in zip(definitions, columns, strict=True)]
-    if key := pairing.unique_key(Side.SOURCE):
+    written = {pair.name for pair in pairing.compared} | {*pairing.copy_columns}
+    meant = written.union(*map(pairing.names_read_by, entry.sql(Side.TARGET)))
+    addition.sources.add(source.name)
+    addition.written |= {other for own, other in renamed.items() if own in written}
+    addition.columns |= {other: absent[other] for own, other in renamed.items() if own in meant and other in absent}
+    if not addition.key and (key := pairing.unique_key(Side.SOURCE)):
         listed = ", ".join(quote_name(renamed[own]) for own in key.columns)
-        definitions.append(f"{'PRIMARY KEY' if key.primary else 'UNIQUE'} ({listed})")
-    yield f"CREATE TABLE {quote_name(*name)} ({', '.join(definitions)})"
+        addition.key = f"{'PRIMARY KEY' if key.primary else 'UNIQUE'} ({listed})"

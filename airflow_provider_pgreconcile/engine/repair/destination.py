@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from ..errors import AuditError
-from ..model import TableName
+from ..model import Side, TableName
 from ..postgres.catalog import RELATION_KINDS, Catalog, oids_of
 from ..postgres.sequences import Counter, counters_of
 from ..postgres.tables import FAMILY, Table
-from ..sqltext import quote_name
+from ..rows.rowset import RowSet
+from ..sqltext import has_subquery, quote_name
 from .lines import line_sql, pick
 
 _NAME = """(SELECT ARRAY[nspname::text, relname::text] FROM pg_class r JOIN pg_namespace n ON n.oid = r.relnamespace
             WHERE r.oid = coalesce(pg_partition_root({oid}), {oid}))"""
 _COLUMNS = """ARRAY(SELECT attname::text FROM unnest({numbers}) WITH ORDINALITY k (attnum, position)
                     JOIN pg_attribute a ON (a.attrelid, a.attnum) = ({oid}, k.attnum) ORDER BY position)"""
+_CHILDS_PLACE = """"the child".tableoid::text || ' ' || "the child".ctid::text"""
 _FOREIGN_KEYS_QUERY = f"""
 SELECT conname::text, {_NAME.format(oid="conrelid")}, {_COLUMNS.format(numbers="conkey", oid="conrelid")},
        {_NAME.format(oid="confrelid")}, {_COLUMNS.format(numbers="confkey", oid="confrelid")},
@@ -48,6 +50,27 @@ class ForeignKey:
     acts_on_update: bool
 
 
+@dataclass(frozen=True)
+class Slice:
+    """The rows of a table that a repair is about, if not all."""
+
+    rows: RowSet
+    side: Side
+
+    @property
+    def columns(self) -> set[str]:
+        """Those that its filter may read, by the side's own names."""
+        pairing = self.rows.pairing
+        read = pairing.names_read_by(self.rows.filters[self.side] or "")
+        return read if self.side is Side.SOURCE else {pairing.counterparts.get(name, name) for name in read}
+
+    @property
+    def holds_any_copy(self) -> bool:
+        """Whether a whole row from the other side's slice is sure to be in this one, and live."""
+        conditions = self.rows.filters, self.rows.deleted
+        return all(source == target and not has_subquery(source or "") for source, target in conditions)
+
+
 def foreign_keys(catalog: Catalog) -> list[ForeignKey]:
     [rows] = catalog.read(_FOREIGN_KEYS_QUERY)
     return [
@@ -57,10 +80,8 @@ def foreign_keys(catalog: Catalog) -> list[ForeignKey]:
 
 
 class Destination:
-    def __init__(
-        self, catalog: Catalog, table: Table, key: Sequence[str], clauses: Callable[[list[str]], str] | None = None
-    ) -> None:
-        """No two rows within `clauses` should have the same `key`. By default that is the whole table."""
+    def __init__(self, catalog: Catalog, table: Table, key: Sequence[str], within: Slice | None = None) -> None:
+        """No two rows `within` the slice should have the same `key`. By default that is the whole table."""
         if table.kind not in "rp":
             raise AuditError(f"{table.name} is a {RELATION_KINDS[table.kind]}, and only tables are written.")
         [[(root, generated, fixed, self.has_triggers, is_inherited, self._partition_key)]] = catalog.read(
@@ -77,15 +98,19 @@ class Destination:
         keys = foreign_keys(catalog)
         self.parents = [one for one in keys if one.child == self.root]
         self.children = [one for one in keys if one.parent == self.root]
-        self.is_filtered = clauses is not None
-        self.clauses = clauses or (lambda conditions: f"FROM {self.sql} WHERE {' AND '.join(conditions)}")
+        self.within = within
 
         unique = [one.columns for one in table.unique_keys if one.enforced and set(one.columns) <= set(self.columns)]
-        stored = [name for name in key if name in self.columns]
-        within_key = [columns for columns in unique if set(columns) <= set(key)]
-        # What tells rows apart in a journal.
-        self.identity = next(iter(within_key), stored if len(stored) == len(key) else next(iter(unique), self.columns))
-        self.is_unique = self.identity in unique
+
+        def stored_key(names: Sequence[str]) -> Sequence[str]:
+            otherwise = names if set(names) <= set(self.columns) else next(iter(unique), self.columns)
+            return next((columns for columns in unique if set(columns) <= set(names)), otherwise)
+
+        self.key = stored_key(key)
+        self.is_unique = self.key in unique
+        # What tells rows apart in a journal, where there is no slice: another tenant's row may have the same key.
+        filtered = [name for name in self.columns if within and name in within.columns and name not in self.key]
+        self.identity = self.key if self.is_unique else stored_key([*self.key, *filtered])
 
     @cached_property
     def line(self) -> str:
@@ -100,6 +125,11 @@ class Destination:
     def is_at_place(self) -> str:
         """Joins the table to `wanted_places`."""
         return f'({self.column("ctid")}, {self.column("tableoid")}) = ("the places".tid, "the places".oid)'
+
+    def clauses(self, conditions: list[str], deleted: bool | None = None) -> str:
+        if self.within:
+            return self.within.rows.clauses(self.within.side, conditions, deleted)
+        return f"FROM {self.sql} WHERE {' AND '.join(conditions)}"
 
     def column(self, name: str) -> str:
         return quote_name(self.table.name.table, name)
@@ -121,14 +151,20 @@ class Destination:
 
     def dependents(self, key: ForeignKey, places: str) -> str:
         """For each row that refers to one at these places: that place, and its own."""
-        refers = " AND ".join(
+        return f"""
+            SELECT {self.place}, {_CHILDS_PLACE}
+            FROM {wanted_places(places)}, {self.sql}, {quote_name(*key.child)} "the child"
+            WHERE {self.is_at_place} AND {self._refers(key)}"""
+
+    def has_no_dependent(self, key: ForeignKey) -> str:
+        others = f"{self._refers(key)} AND {_CHILDS_PLACE} <> {self.place}"
+        return f'NOT EXISTS (SELECT FROM {quote_name(*key.child)} "the child" WHERE {others})'
+
+    def _refers(self, key: ForeignKey) -> str:
+        return " AND ".join(
             f"{quote_name('the child', own)} = {self.column(other)}"
             for own, other in zip(key.columns, key.referenced, strict=True)
         )
-        return f"""
-            SELECT {self.place}, "the child".tableoid::text || ' ' || "the child".ctid::text
-            FROM {wanted_places(places)}, {self.sql}, {quote_name(*key.child)} "the child"
-            WHERE {self.is_at_place} AND {refers}"""
 
 
 def wanted_places(places: str) -> str:

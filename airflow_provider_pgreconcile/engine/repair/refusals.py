@@ -15,7 +15,7 @@ from ..postgres.pool import Pool
 from ..sqltext import quote_text
 from .changes import TablePlan
 from .choices import Choices
-from .destination import foreign_keys
+from .destination import Destination, foreign_keys
 from .transfer import Transfer
 
 
@@ -62,9 +62,15 @@ def _confirmed_key(couple: Couple, units: Sequence[Unit], side: Side, table: Tab
     return [pair.columns[side].name for pairing in confirmed for pair in pairing.key]
 
 
-def check_computed_key(pairing: Pairing, transfer: Transfer, to: Side) -> None:
-    """Else an inserted row would get another key, and be inserted again by each repair."""
+def check_computed(pairing: Pairing, transfer: Transfer, to: Side, destination: Destination) -> None:
+    """Else an inserted row would lack a value, or get another key and be inserted again by each repair."""
     stored = pairing.stored[to].columns
+    unwritten = set(destination.columns) - set(transfer.columns)
+    for pair in (pair for pair in pairing.values if pair.computed and pair.columns[to].name in unwritten):
+        raise AuditError(
+            f"{pair.name} is compared as computed, so its stored value would not be inserted. "
+            "If that means the same on both sides, add it to copy_columns."
+        )
     for pair in (pair for pair in pairing.key if pair.computed):
         read = pairing.names_read_by(pair.columns[to].expression or "")
         if to is Side.TARGET:

@@ -45,7 +45,7 @@ class Repair:
         self._accounts: list[Account] = []
         self._plans: list[TablePlan] = []
         self._errors: list[str] = []
-        self._statements: list[str] = []
+        self._statements: dict[str, list[str]] = {}  # by target
         self._to_create: set[tuple[str, str]] = set()
         self._about: dict[str, str] = {}
 
@@ -61,16 +61,16 @@ class Repair:
 
     def create_missing(self, audit: Audit) -> None:
         def work(couple: Couple) -> None:
-            for table, statements in create.missing_parts(couple, self.request, self._is_chosen).items():
-                if not self.request.apply:
-                    self._statements += statements
-                    self._to_create.add((couple.target, str(table)))
-                    continue
-                with couple.pools.target.session() as session:
-                    if failure := attempt(partial(create.execute, session, statements)):
-                        self._errors.append(f"Cannot add what {table} needs. {failure.message}")
-                    else:
-                        self._statements += statements
+            for addition in create.missing_parts(couple, self.request, self._is_chosen):
+                statements = addition.statements(couple.catalogs.target)
+                if self.request.apply:
+                    with couple.pools.target.session() as session:
+                        if failure := attempt(partial(create.execute, session, statements)):
+                            self._errors.append(f"Cannot add what {addition.name} needs. {failure.message}")
+                            continue
+                else:
+                    self._to_create |= {(couple.target, str(table)) for table in addition.sources}
+                self._statements.setdefault(couple.target, []).extend(statements)
 
         self._for_each_target(audit, work)
 
@@ -170,7 +170,11 @@ class Repair:
             {
                 "id": self.id,
                 "applied": self.request.apply,
-                "statements": self._statements,
+                "statements": [
+                    statement if target == Side.TARGET else f"On {target}: {statement}"
+                    for target in sorted(self._statements)
+                    for statement in self._statements[target]
+                ],
                 "tables": [account.result() for account in accounts],
                 "errors": self._errors,
                 **self._about,

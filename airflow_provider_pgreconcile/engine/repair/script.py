@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..errors import AuditError
-from ..model import Action
+from ..model import Action, Side
 from ..postgres.session import PRINTING, set_locally
 from ..sqltext import quote_name, quote_text
 from .changes import Change, TablePlan
@@ -19,23 +19,29 @@ _OPENING = f"""\
 -- It neither looks at the other database again, nor keeps a journal.
 SET client_encoding = 'UTF8';
 SET standard_conforming_strings = on;
-BEGIN;
+BEGIN ISOLATION LEVEL REPEATABLE READ;
 SET CONSTRAINTS ALL DEFERRED;
 {set_locally(PRINTING)};
 """
 
 
-def script_for(plans: Sequence[TablePlan], statements: Sequence[str]) -> Iterator[str]:
-    if len({(plan.account.about.target, plan.account.about.side) for plan in plans if any(plan.changes.values())}) > 1:
+def script_for(plans: Sequence[TablePlan], statements: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    """`statements` add tables and columns, by target."""
+    databases = {(plan.account.about.target, plan.account.about.side) for plan in plans if any(plan.changes.values())}
+    if len(databases | {(target, Side.TARGET) for target in statements}) > 1:
         raise AuditError(
             "The changes are for several databases, and a script is for one. Choose with --target or --table."
         )
     yield _OPENING
-    yield from (f"{statement};\n" for statement in statements)
+    yield from (f"{statement};\n" for own in statements.values() for statement in own)
     for plan, action in steps(plans):
         if plan.masked and plan.changes[action]:
             yield f"-- Left out, as it has masked columns: each {action} in {plan.account.about.table!a}\n"
             continue
+        if plan.changes[action]:
+            # Defaults run in the database's own zone. The guards of other statements print rows, which takes UTC.
+            zone = "DEFAULT" if action is Action.INSERT and plan.reads_in_any_zone else "'UTC'"
+            yield f"SET LOCAL TimeZone TO {zone};\n"
         for batch in plan.batches(action):
             for change in batch:
                 to, update = plan.destination, (change.columns, change.values, change.before)
@@ -53,8 +59,8 @@ def script_for(plans: Sequence[TablePlan], statements: Sequence[str]) -> Iterato
 def _statement(to: Destination, action: Action, change: Change) -> str:
     literals = dict(zip(change.columns, map(_literal, values_of(change.values)), strict=False))
     if action is Action.INSERT:
-        key = {name: literals[name] for name in to.identity if name in literals}
-        absent = f" WHERE NOT EXISTS (SELECT {to.clauses(_holding(to, key))})" if len(key) == len(to.identity) else ""
+        key = {name: literals[name] for name in to.key} if literals.keys() >= set(to.key) else literals
+        absent = f" WHERE NOT EXISTS (SELECT {to.clauses(_holding(to, key))})"
         values = ", ".join(to.cast(literal, name) for name, literal in literals.items())
         columns = ", ".join(map(quote_name, literals))
         return f"INSERT INTO {to.sql} ({columns}) OVERRIDING SYSTEM VALUE\n  SELECT {values}{absent}"
@@ -62,14 +68,15 @@ def _statement(to: Destination, action: Action, change: Change) -> str:
     unchanged = f"md5({to.line}) = '{checksum(change.before).decode()}'"
     guard = f"WHERE {' AND '.join(_holding(to, key))}\n  AND {unchanged}"
     if action is Action.DELETE:
-        return f"DELETE FROM {to.sql} {guard}"
+        childless = (f"\n  AND {to.has_no_dependent(key)}" for key in to.children if key.acts_on_delete)
+        return f"DELETE FROM {to.sql} {guard}{''.join(childless)}"
     return (
         f"UPDATE {to.sql} SET {', '.join(f'{quote_name(name)} = {value}' for name, value in literals.items())} {guard}"
     )
 
 
 def _holding(to: Destination, key: dict[str, str]) -> list[str]:
-    if to.is_unique:
+    if to.is_unique and key.keys() == set(to.key):
         return [f"{to.column(name)} = {to.cast(literal, name)}" for name, literal in key.items()]
     # These may be NULL, or of a type without equality.
     return [

@@ -55,7 +55,8 @@ class Statements:
     def may_copy(self, action: Action, batch: Sequence[Change]) -> bool:
         """COPY is several times faster. But it returns no rows for the journal, and only an index can guard it."""
         whole_rows = batch[0].columns == self._to.columns and self._plan.arrives_as_sent
-        return action is Action.INSERT and whole_rows and self._to.is_unique and not self._to.has_triggers
+        needs_no_guard = self._to.is_unique and (not self._to.within or self._to.within.holds_any_copy)
+        return action is Action.INSERT and whole_rows and needs_no_guard and not self._to.has_triggers
 
     def copy(self, batch: list[Change]) -> Outcome:
         with self._cursor.copy(f"COPY {self._to.sql} ({_listed(batch[0].columns)}) FROM STDIN".encode()) as copy:
@@ -90,13 +91,7 @@ class Statements:
             SELECT {", ".join(self._sent(columns, name) for name in columns)} FROM {_SENT} ORDER BY n
             RETURNING {self._to.place}, ROW({quote_name(self._to.table.name.table)}.*)::text"""
         rows = self._write(statement, _as_json(batch))
-        if self._to.is_filtered:
-            is_new = f"{self._to.column('ctid')} = ANY ($1::tid[])"
-            is_new += f" AND ({self._to.place} IN (SELECT unnest($2::text[]))) IS TRUE"
-            places = [place for place, _ in rows]
-            tids = [place.partition(" ")[2] for place in places]
-            if self._read_only(f"SELECT count(*) {self._to.clauses([is_new])}", tids, places) != [(len(rows),)]:
-                raise RowRefusedError("it would land outside the filter; see copy_columns")
+        self._check_within([place for place, _ in rows])
         return [Written(b"", after) for _, after in rows]
 
     def _update(self, batch: list[Change]) -> list[Written]:
@@ -105,9 +100,11 @@ class Statements:
         statement = f"""
             UPDATE {self._to.sql} SET {assignments}
             FROM {_SENT} JOIN {wanted_places("$2")} USING (n) WHERE {self._to.is_at_place}
-            RETURNING "the rows".n, ROW({quote_name(self._to.table.name.table)}.*)::text"""
+            RETURNING "the rows".n || ' ' || {self._to.place}, ROW({quote_name(self._to.table.name.table)}.*)::text"""
         rows = self._write(statement, _as_json(batch), _places(batch))
-        return [Written(batch[n - 1].before, after) for n, after in rows]
+        marks = [mark.split(" ", 1) for mark, _ in rows]
+        self._check_within([place for _, place in marks])
+        return [Written(batch[int(n) - 1].before, after) for (n, _), (_, after) in zip(marks, rows, strict=True)]
 
     def _delete(self, batch: list[Change]) -> list[Written]:
         statement = f"""
@@ -125,19 +122,31 @@ class Statements:
         lines = self._run(f"SELECT {self._to.line} FROM {typed}", [row for _, row in rows])
         return [(mark, line) for (mark, _), (line,) in zip(rows, lines, strict=True)]
 
+    def _check_within(self, places: list[str]) -> None:
+        if not self._to.within:
+            return
+        is_new = f"{self._to.column('ctid')} = ANY ($1::tid[])"
+        is_new += f" AND ({self._to.place} IN (SELECT unnest($2::text[]))) IS TRUE"
+        tids = [place.partition(" ")[2] for place in places]
+        live = self._read_only(f"SELECT count(*) {self._to.clauses([is_new], deleted=False)}", tids, places)
+        if live != [(len(places),)]:
+            raise RowRefusedError("it would land outside the filter, or as deleted; see copy_columns")
+
     def _lock_unchanged(self, batch: list[Change], outcome: Outcome) -> list[Change]:
         statement = f"""
             SELECT "the places".n, {self._to.line} FROM {wanted_places("$1")}, {self._to.sql}
             WHERE {self._to.is_at_place} FOR UPDATE OF {quote_name(self._to.table.name.table)}"""
         now = dict(self._run(statement, _places(batch)))
         changed = {n for n, change in enumerate(batch, start=1) if now.get(n) != change.before}
-        return self._skipping(batch, changed, outcome)
+        reason = f"changed on the {self._side} just before it was to be written"
+        outcome.skipped += [(batch[n - 1], reason) for n in sorted(changed)]
+        return _without(batch, changed)
 
     def _without_taken_keys(self, batch: list[Change], outcome: Outcome) -> list[Change]:
         to, columns = self._to, batch[0].columns
-        if not set(to.identity) <= set(columns):
+        if not set(to.key) <= set(columns):
             return batch
-        sent, held = [self._sent(columns, name) for name in to.identity], list(map(to.column, to.identity))
+        sent, held = [self._sent(columns, name) for name in to.key], list(map(to.column, to.key))
         if to.is_unique:
             same_key = f"({', '.join(held)}) = ({', '.join(sent)})"
             statement = f"SELECT n FROM {_SENT} WHERE EXISTS (SELECT FROM {to.sql} WHERE {same_key})"
@@ -149,14 +158,10 @@ class Statements:
                 WITH "the keys" AS MATERIALIZED (SELECT n, {line_sql(sent)} AS id FROM {_SENT})
                 SELECT n FROM "the keys" WHERE (id IN (SELECT {line_sql(held)} {to.clauses([is_sent])})) IS TRUE"""
         taken = {n for (n,) in self._read_only(statement, _as_json(batch))}
-        return self._skipping(
-            batch, taken, outcome, f"the {self._side} has a row with its key, perhaps outside the filter"
-        )
-
-    def _skipping(self, batch: list[Change], numbers: set[int], outcome: Outcome, reason: str = "") -> list[Change]:
-        reason = reason or f"changed on the {self._side} just before it was to be written"
-        outcome.skipped += [(batch[n - 1], reason) for n in sorted(numbers)]
-        return [change for n, change in enumerate(batch, start=1) if n not in numbers]
+        # For now: the row that holds the key may be one that is to be deleted.
+        reason = f"the {self._side} has a row with its key, perhaps outside the filter"
+        outcome.failed += [(batch[n - 1], reason) for n in sorted(taken)]
+        return _without(batch, taken)
 
     def _without_dependents(self, action: Action, batch: list[Change], outcome: Outcome) -> list[Change]:
         """The rows are locked, so none can gain a child after this check."""
@@ -198,8 +203,14 @@ def move_sequence(counter: Counter, written: Sequence[Change]) -> str | None:
     if not within:
         return None
     furthest = str(max(within) if counter.step > 0 else min(within))
+    # By whole steps, since one database may hand out the odd numbers and the other the even ones.
+    reached = f"(last_value + div(({furthest})::numeric - last_value, {counter.step}) * {counter.step})::int8"
     sequence = counter.sequence
-    return f"SELECT setval({quote_text(sequence)}, {furthest}) FROM {sequence} WHERE {counter.is_behind(furthest)}"
+    return f"SELECT setval({quote_text(sequence)}, {reached}) FROM {sequence} WHERE {counter.is_behind(furthest)}"
+
+
+def _without(batch: list[Change], numbers: set[int]) -> list[Change]:
+    return [change for n, change in enumerate(batch, start=1) if n not in numbers]
 
 
 def _listed(columns: Sequence[str]) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from ..audit import Audit
@@ -20,7 +19,7 @@ from ..rows.queries import Queries
 from . import refusals
 from .changes import Account, Change, TablePlan, in_batches
 from .choices import Choices
-from .destination import Destination
+from .destination import Destination, Slice
 from .journal import Journal
 from .lines import pick
 from .survey import Survey
@@ -58,8 +57,8 @@ class PairRepair:
         refusals.check_slice(couple, unit, choices)
 
         key = [pair.columns[to].expression or pair.columns[to].name for pair in pairing.key]
-        clauses = partial(comparison.clauses, to, deleted=None) if comparison.filters[to] else None
-        destination = Destination(couple.catalogs[to], pairing.stored[to], key, clauses)
+        within = Slice(comparison, to) if comparison.filters[to] or comparison.deleted[to] else None
+        destination = Destination(couple.catalogs[to], pairing.stored[to], key, within)
         self._transfer = Transfer(pairing, to, destination)
         refusals.check_references(couple, units, pairing, self._transfer, to)
 
@@ -87,7 +86,7 @@ class PairRepair:
                 survey.export(desk, files, Path(scratch, "wanted.json"))
             survey.plan(Path(scratch, "wanted.json"), rows_at_a_time)
         if self.plan.changes[Action.INSERT]:
-            refusals.check_computed_key(self._comparison.pairing, self._transfer, self._choices.to)
+            refusals.check_computed(self._comparison.pairing, self._transfer, self._choices.to, self.plan.destination)
 
     def copy_if_new(self, journal: Journal) -> None:
         """Streams the rows into an empty table that no run has seen, which is far quicker than listing them first.

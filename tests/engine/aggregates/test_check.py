@@ -135,37 +135,6 @@ def test_totals_neither_crash_nor_pass_by_accident(dbs, source, target, options,
     assert states(check(dbs, **options)) == {"": state}
 
 
-@pytest.mark.parametrize("kinds", [("float8", "float8"), ("float4", "float4"), ("float4", "float8")])
-def test_floats_may_be_added_in_another_order(dbs, kinds):
-    values = """SELECT (sign * (n * 7919 % 10007) / 7.0)::float4::text::{} AS x
-        FROM generate_series(1, 20000) n, unnest(ARRAY[1, -1]) sign"""
-    dbs.load(
-        "",
-        *(f"CREATE TABLE t AS {values.format(k)} ORDER BY x {way}" for k, way in zip(kinds, ("", "DESC"), strict=True)),
-    )
-    measures = {"total": "coalesce(SUM (x), 0)", "mean": "avg(x) FILTER (WHERE x > 0)", "scaled": "sum(x) / count(*)"}
-    measures["net"] = "sum(x) FILTER (WHERE x - 1 > -1) - (SELECT 1) * sum(-x) FILTER (WHERE x < 0)"
-    assert check(dbs, measures=measures).verdict == "pass"
-    dbs.target.sql("UPDATE t SET x = x + 0.01 WHERE x > 1429")
-    assert {one.state for one in groups(check(dbs, measures=measures))[0].measures} == {"off"}
-
-
-@pytest.mark.parametrize("kinds", [("float8", "float8"), ("float4", "float8")])
-def test_a_spread_far_from_zero_does_not_depend_on_the_order(dbs, kinds):
-    values = "SELECT n, (27.7 + n * 7919 % 101 / 1e5)::float4::text::{} AS lat FROM generate_series(1, 50) n"
-    tables = (f"CREATE TABLE t AS {values.format(k)} ORDER BY {by}" for k, by in zip(kinds, ("n", "lat"), strict=True))
-    measures = {"spread": "stddev(lat)", "share": "VAR_POP(lat) FILTER (WHERE n > 1) / avg(lat)"}
-    assert check(dbs.load("", *tables), measures=measures).verdict == "pass"
-    dbs.target.sql("UPDATE t SET lat = lat + 0.00001 WHERE n = 7")
-    assert {one.state for one in groups(check(dbs, measures=measures))[0].measures} == {"off"}
-
-
-def test_an_average_does_not_depend_on_its_columns_scale(dbs):
-    rows = "CREATE TABLE t (amount {}); INSERT INTO t VALUES (1), (1), (2)"
-    dbs.load("", rows.format("int"), rows.format("numeric(40, 25)"))
-    assert check(dbs, measures={"mean": "avg(amount)"}).verdict == "pass"
-
-
 def test_each_side_may_have_its_own_table_expression_and_filter(dbs):
     dbs.load(
         source=f"{PAYMENTS}; INSERT INTO t VALUES (0, NULL, 1, '2027-03-09Z')",

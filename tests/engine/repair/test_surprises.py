@@ -95,3 +95,20 @@ def test_a_connection_whose_last_probe_failed_still_writes(dbs, command):
     table = "CREATE TABLE t (id int PRIMARY KEY, v {});"
     dbs.load("", table.format("text") + "INSERT INTO t VALUES (1, NULL), (2, 'x')", table.format("int")).config_file()
     assert command("sync", "--apply").tables[0]["written"] == {"insert": 1}
+
+
+@pytest.mark.parametrize(("step", "following"), [(2, 6), (-2, -6)])
+def test_a_sequence_keeps_to_its_own_numbers(dbs, command, step, following):
+    table = "CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY (START {} INCREMENT {}) PRIMARY KEY, v int);"
+    dbs.load("", table.format(step // 2, step) + "INSERT INTO t (v) VALUES (1), (2), (3)", table.format(step, step))
+    dbs.config_file(t(key_columns="id"))
+    command("sync", "--apply")
+    assert dbs.target.sql("INSERT INTO t DEFAULT VALUES RETURNING id") == [(following,)]
+
+
+def test_a_column_that_is_compared_by_digest_is_not_inserted_empty(dbs, command):
+    dbs.load("CREATE TABLE t (id int PRIMARY KEY, photo text)", "INSERT INTO t VALUES (1, 'p')")
+    dbs.config_file(t(computed={"photo": "md5(photo)"}))
+    assert "add it to copy_columns" in command("sync", "--apply").tables[0]["error"]
+    dbs.config_file(t(computed={"photo": "md5(photo)"}, copy_columns="photo"))
+    assert (command("sync", "--apply").code, dbs.target.contents()) == (0, {"t": ["(1,p)"]})
