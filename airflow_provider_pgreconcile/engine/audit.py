@@ -100,7 +100,8 @@ class Audit:
             plan = merge_plans(run, plans)
             is_partial = bool(only) or run.is_recheck or not self.couples.keys() >= self.config.targets.keys()
             memory = self.history.memory.model_copy(update={"gaps": {}})  # the checks read those for themselves
-            plan = plan.model_copy(update={"memory": memory, "is_partial": is_partial})
+            known = {"memory": memory, "open_findings": self.history.open_findings(), "is_partial": is_partial}
+            plan = plan.model_copy(update=known)
             return restrict(plan, only) if only else plan
 
         plan = attempt(work)

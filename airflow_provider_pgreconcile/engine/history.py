@@ -6,6 +6,7 @@ at the same time leave one each, which the next run merges. So nothing is locked
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from functools import reduce
@@ -45,6 +46,13 @@ class History:
     def baselines(self, pair: Pair) -> list[Baseline]:
         """Of the pair's source table, the newest first. One that a later comparison covers is no longer among them."""
         return self._baselines.get((pair.target, pair.source_table), [])
+
+    def open_findings(self) -> dict[str, int]:
+        """By target."""
+        counts: Counter[str] = Counter()
+        for (target, _), known in self._baselines.items():
+            counts[target] += sum(baseline.open for baseline in known if baseline.run_id == known[0].run_id)
+        return dict(+counts)
 
     def results(self) -> Iterator[AuditResult]:
         """Of the runs that are kept, the newest first."""

@@ -81,7 +81,7 @@ def describe_history(finding: Finding, target: str) -> str:
     if finding.accepted:
         parts.append(f"accepted: {finding.accepted}")
     elif finding.acceptance_lapsed:
-        parts.append("was accepted, but its values have changed")
+        parts.append("has an entry in accept, but for other values or columns")
     return "; ".join(parts)
 
 

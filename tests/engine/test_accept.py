@@ -33,7 +33,7 @@ def test_it_counts_again_when_its_values_change_until_the_entry_is_edited(dbs, m
     for _ in range(2):
         lapsed = audit()
         assert lapsed.verdict == "fail"
-        assert "was accepted, but its values have changed" in lapsed.terminal
+        assert "has an entry in accept, but for other values" in lapsed.terminal
     assert audit(reason="Looked again").verdict == "warn"
 
 
@@ -41,6 +41,25 @@ def test_it_means_the_values_of_the_last_report(dbs):
     dbs.load(ROWS, target="UPDATE t SET v = 'b' WHERE id = 1").audit()
     dbs.target.sql("UPDATE t SET v = 'c' WHERE id = 1")
     assert dbs.audit(accept=accept(key=1)).verdict == "fail"
+
+
+@pytest.mark.parametrize("other_finding", ["", "UPDATE t SET v = 'b' WHERE id = 2"])
+def test_it_does_not_cover_a_finding_that_the_last_report_lacked(dbs, other_finding):
+    dbs.load(ROWS, target=other_finding).audit()
+    dbs.target.sql("UPDATE t SET v = 'c' WHERE id = 1")
+    assert [dbs.audit(accept=accept(key=1)).table.rows.accepted for _ in range(2)] == [0, 0]
+
+
+def test_it_may_come_with_an_edit_of_the_compared_columns(dbs):
+    dbs.load(ROWS, target="UPDATE t SET v = 'b', w = 'b' WHERE id = 1; DELETE FROM t WHERE id = 2").audit()
+    audited = dbs.audit({"source_table": "t", "exclude_columns": "w"}, accept=accept(key=1) + accept(key=2))
+    assert audited.table.rows.accepted == 2
+
+
+def test_it_holds_in_whichever_shard_its_key_is(dbs):
+    dbs.load(f"{ROWS}; INSERT INTO t SELECT generate_series(3, 12)", target="UPDATE t SET v = 'b'")
+    entries = [entry for key in range(1, 13) for entry in accept(key=key)]
+    assert [dbs.audit(accept=entries, strategy="shards").table.rows.accepted for _ in range(2)] == [12, 12]
 
 
 def test_it_outlasts_an_edit_that_both_sides_have(dbs):

@@ -51,6 +51,14 @@ def test_the_grace_runs_from_the_last_sighting_or_else_the_first_attempt(make_fl
     assert fleet.audit(at=night(6), offline_grace="3d", strict=True).verdict == "fail"
 
 
+def test_a_target_that_goes_away_does_not_take_its_findings_out_of_view(make_fleet):
+    fleet = make_fleet(2).load("CREATE TABLE t (id int PRIMARY KEY)")
+    fleet["d2"].sql("INSERT INTO t VALUES (1), (2)")
+    fleet.audit()
+    fleet.unplug("d2")
+    assert "with 2 open findings" in fleet.audit(offline_grace="3d").terminal
+
+
 @pytest.mark.parametrize("moves", [False, True])
 def test_a_lone_targets_grace_is_renewed_by_no_other_database_or_address(dbs, moves):
     dbs.load(SHARED)

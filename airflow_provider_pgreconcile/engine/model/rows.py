@@ -58,6 +58,7 @@ class RowOutcome(Outcome):
     same: int = 0
     resolved: int = 0
     emptied: list[Side] = []
+    still_emptied: list[Side] = []  # those of them that an earlier run found emptied
     tallies: list[Tally] = []
     mismatches_by_column: dict[str, int] = {}
     findings_files: list[str] = []  # these paths are relative to the audit's folder
@@ -67,6 +68,8 @@ class RowOutcome(Outcome):
     full_scan_because: str | None = None  # why a table that is to be incremental was not
     history_loss: str | None = None
     left_out: dict[LeftOut, int] = {}
+    unjudged: int = 0  # keys that are left out as too fresh, but have differed since an earlier run
+    unjudged_overdue: int = 0  # those of them that were reported longer than missing_grace ago
     hints: list[str] = []
     settled: int = 0  # keys that differed at first, and count as the same
     odd_one_out: dict[Side, int] = {}  # mismatches in which this side differs from most databases
@@ -83,31 +86,39 @@ class RowOutcome(Outcome):
 
     def merge(self, other: RowOutcome) -> RowOutcome:
         """The outcome for the shards of both."""
+        failure, rows = self.failure or other.failure, Both.of(lambda side: self.rows[side] + other.rows[side])
+        still_emptied = [side for side in Side if side in self.still_emptied + other.still_emptied]
+        # One shard may lose its few rows while the table does not.
+        emptied = [
+            side for side in Side if side in still_emptied or (side in self.emptied + other.emptied and not rows[side])
+        ]
         return RowOutcome(
             pair=self.pair,
-            failure=self.failure or other.failure,
+            failure=failure,
             method=self.method or other.method,
             taken_at=self.taken_at or other.taken_at,
             hints=list(dict.fromkeys(self.hints + other.hints)),
             basis=self.basis or other.basis,
-            rows=Both.of(lambda side: self.rows[side] + other.rows[side]),
+            rows=rows,
             keys=self.keys + other.keys,
             same=self.same + other.same,
             resolved=self.resolved + other.resolved,
-            emptied=[
-                side for side in Side if side in self.emptied + other.emptied and not self.rows[side] + other.rows[side]
-            ],
+            emptied=emptied,
+            still_emptied=still_emptied,
             tallies=self.tallies + other.tallies,
             mismatches_by_column=Counter(self.mismatches_by_column) + Counter(other.mismatches_by_column),
             findings_files=self.findings_files + other.findings_files,
             sample_files=self.sample_files + other.sample_files,
-            baselines=self.baselines + other.baselines,
+            baselines=[one.model_copy(update={"emptied": emptied}) for one in self.baselines + other.baselines],
             incremental=self.incremental and other.incremental,
             full_scan_because=self.full_scan_because or other.full_scan_because,
             history_loss=self.history_loss or other.history_loss,
             left_out=Counter(self.left_out) + Counter(other.left_out),
+            unjudged=self.unjudged + other.unjudged,
+            unjudged_overdue=self.unjudged_overdue + other.unjudged_overdue,
             settled=self.settled + other.settled,
             odd_one_out=Counter(self.odd_one_out) + Counter(other.odd_one_out),
             accepts_used=self.accepts_used + other.accepts_used,
-            pins=other.pins | self.pins,
+            # Just one shard holds an accepted key. If that one failed, its values are not known yet.
+            pins={} if failure else self.pins | {name: pin for name, pin in other.pins.items() if pin.values},
         )

@@ -135,6 +135,7 @@ class Plan(Record):
     target_failures: dict[str, Failure] = {}  # of those for which nothing could be planned
     addresses: dict[str, str] = {}  # of the source, and of each target that answered
     memory: Memory = Memory.model_construct()
+    open_findings: dict[str, int] = {}  # by target, as of the last run that compared each table
     unassigned: list[Unassigned] = []
     units: list[Unit] = []
     checks: list[Unit] = []

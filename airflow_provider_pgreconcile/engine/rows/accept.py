@@ -45,6 +45,11 @@ class Acceptances:
         pinned = f"SELECT accepted_key::VARCHAR || unnest(pinned) FROM {self._table()}"
         return f"({_KEY}::VARCHAR || {self._digest} IN ({pinned}))" if self._entries else "false"
 
+    @property
+    def names_key(self) -> str:
+        """SQL for whether a finding's key has an entry, whatever its values."""
+        return f"({_KEY} IN (SELECT accepted_key FROM {self._table()}))" if self._entries else "false"
+
     def reason(self, position: int) -> str:
         return self._entries[position].reason
 
@@ -52,6 +57,10 @@ class Acceptances:
         """A new entry was written with the last report in view, so it means that run's values."""
         if files and self._entries.keys() - self._values.keys():
             self._pin(desk, f"(FROM {read_findings(files)} WHERE state IS NOT NULL)")
+
+    def pin_the_rest_to_nothing(self) -> None:
+        """For when the last run is known to have had no finding for them."""
+        self._values = {position: self._values.get(position, []) for position in self._entries}
 
     def apply(self, desk: Desk, findings: str) -> str:
         """Adds `accept`, the entry's position in the config, and whether the finding is `accepted`."""

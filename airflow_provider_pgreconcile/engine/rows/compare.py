@@ -161,6 +161,8 @@ class RowDiff:
             with self._tools.bench.desk((), large=True) as desk:
                 self._ledger.load(desk, self._tools.store, self._scratch)
                 self._acceptances.pin_earlier(desk, self._ledger.latest_files)
+        if (own := self._past.own) and self._past.sees_as_tonight(own) and not self._ledger.loss:
+            self._acceptances.pin_the_rest_to_nothing()
 
     def _record(self, desk: Desk, findings: str) -> None:
         assert self._ledger is not None
@@ -187,7 +189,9 @@ class RowDiff:
     def _outcome(self) -> RowOutcome:
         look, recorder, unrecorded = self.look, self._recorder, self._unrecorded()
         keys = unrecorded + recorder.count + look.allowed.total()
-        emptied = self._past.emptied(Both.of(lambda side: look.rows[side] + look.deleted[side]), recorder.tallies())
+        still_emptied = self._past.still_emptied(recorder.tallies())
+        newly_emptied = self._past.newly_emptied(Both.of(lambda side: look.rows[side] + look.deleted[side]))
+        emptied = [side for side in Side if side in still_emptied + newly_emptied]
         left_out = dict(recorder.left_out) | {
             LeftOut.DELETED_ON_SOURCE: look.deleted.source,
             LeftOut.DELETED_ON_TARGET: look.deleted.target,
@@ -211,6 +215,9 @@ class RowDiff:
             left_out={reason: count for reason, count in left_out.items() if count},
             resolved=self._resolved(),
             emptied=emptied,
+            still_emptied=still_emptied,
+            unjudged=recorder.unjudged,
+            unjudged_overdue=recorder.unjudged_overdue,
             tallies=recorder.tallies(),
             mismatches_by_column=recorder.mismatches_by_column,
             findings_files=recorder.files,

@@ -27,7 +27,7 @@ class Ledger:
         self._now = now
         self._pairs_alike = all(baseline.scope.pairing == past.scope.pairing for baseline in past.ledgers)
         self._earlier: str | None = None
-        self.latest_files: list[Path] = []
+        self.latest_files: list[Path] = []  # unless the config has changed what they would hold
         self.loss: str | None = None
 
     def load(self, desk: Desk, store: Store, scratch: Path) -> None:
@@ -37,7 +37,8 @@ class Ledger:
             files = [scratch / f"earlier-{number}-{n}.parquet" for n in range(len(baseline.files))]
             if all(store.download(path, file) for path, file in zip(baseline.files, files, strict=True)):
                 alike.setdefault(self._columns(baseline, number), []).extend(files)
-                self.latest_files = self.latest_files or files
+                if not number and self._past.sees_as_tonight(baseline):
+                    self.latest_files = files
             else:
                 self.loss = (
                     f"The findings of run {baseline.run_id} are gone from {store.location()}, so ages now count from "
@@ -80,7 +81,10 @@ class Ledger:
         if self._earlier:
             joined += f" {'' if only_flagged else 'LEFT'} JOIN {self._earlier} earlier"
             joined += f" ON earlier.id = {self._id(self._past.scope)}{' AND reported' if only_flagged else ''}"
-            seen, is_new = f"coalesce(seen, {seen})", "coalesce(still_new, true)"
+            steps += [f"{_has_caught_up(side)} AS {side}_caught_up" for side in Side]
+            names += [f"{side}_caught_up" for side in Side]
+            seen = f"if(seen IS NULL OR source_caught_up OR target_caught_up, {seen}, seen)"
+            is_new = "coalesce(still_new, true)"
             changed_on = f"if(id IS NULL, {changed_on}, {_carried_direction()})"
             change = f"if(id IS NULL, {change}, if(was.status = status, was.change, NULL))"
             # Not sure enough to report, but enough to keep a repair from overwriting an edit.
@@ -140,16 +144,16 @@ def _sides_named(changed: Both[str]) -> str:
         WHEN {changed.target} AND NOT {changed.source} THEN '{Side.TARGET}' ELSE {_UNKNOWN} END"""
 
 
+def _has_caught_up(side: Side) -> str:
+    """It now holds just what the other side did, by a sync or a repair, and the other has moved on."""
+    return f"({side}_digest = was.{side.other}_digest AND {side.other}_digest IS DISTINCT FROM was.{side}_digest)"
+
+
 def _carried_direction() -> str:
     """For a key that differed already: the sides that had changed, and those whose digest has changed since."""
     changed = Both.of(
         lambda side: f"(was.changed_on IN ('{side}', {_BOTH}) OR was.{side}_digest IS DISTINCT FROM {side}_digest)"
     )
-    # A side that now holds just what the other did has caught up, by a sync or a repair, and the other has moved on.
-    caught_up = (
-        f"WHEN {side}_digest = was.{side.other}_digest AND {side.other}_digest IS DISTINCT FROM was.{side}_digest "
-        f"THEN '{side.other}'"
-        for side in Side
-    )
+    caught_up = (f"WHEN {side}_caught_up THEN '{side.other}'" for side in Side)
     carried = f"WHEN was.status = status AND was.changed_on <> {_UNKNOWN} THEN {_sides_named(changed)}"
     return f"CASE {' '.join(caught_up)} {carried} ELSE {_UNKNOWN} END"

@@ -48,15 +48,20 @@ class Past:
         others = [one for one in others if not covered or one.taken_at > covered[0].taken_at]
         return [baseline for baseline in covered if baseline.files] + others
 
-    def emptied(self, rows: Both[int], tallies: list[Tally]) -> list[Side]:
-        """The sides that have lost all their rows, until the rows that were then missing are back."""
-        last = next((baseline for baseline in self.baselines if self.scope.has_rows_of(baseline.scope)), None)
-        still_lacking = {tally.status.absent_from for tally in tallies if not tally.is_new}
-        return [
-            side
-            for side in Side
-            if last and ((last.rows[side] and not rows[side]) or (side in last.emptied and side in still_lacking))
-        ]
+    def newly_emptied(self, rows: Both[int]) -> list[Side]:
+        last = self._last_of_these_rows
+        return [side for side in Side if last and last.rows[side] and not rows[side]]
+
+    def still_emptied(self, tallies: list[Tally]) -> list[Side]:
+        """The sides that had lost all their rows, until the rows that were then missing are back."""
+        here = (baseline for baseline in self.baselines if baseline.scope.place == self.scope.place)
+        last = self._last_of_these_rows or next(here, None)
+        still_lacking = {tally.status.absent_from for tally in tallies if not (tally.is_new or tally.accepted)}
+        return [side for side in Side if last and side in last.emptied and side in still_lacking]
+
+    def sees_as_tonight(self, baseline: Baseline) -> bool:
+        """Whether the same rows would have had the same cells and digests."""
+        return (baseline.hashing, baseline.scope.rules) == (self.hashing, self.scope.rules)
 
     def last_snapshot(self, side: Side, now: Both[Snapshot]) -> Snapshot | None:
         """The snapshot at which every key without a finding agreed, if a side's `xmin` can still be held against it."""
@@ -102,6 +107,10 @@ class Past:
         if self.flagged(own).share > 0.5:
             return "the last run had too many findings for that to be faster"
         return None
+
+    @property
+    def _last_of_these_rows(self) -> Baseline | None:
+        return next((baseline for baseline in self.baselines if self.scope.has_rows_of(baseline.scope)), None)
 
     @cached_property
     def _may_drift(self) -> bool:

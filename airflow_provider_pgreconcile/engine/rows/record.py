@@ -8,21 +8,22 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from ..config import RowPolicy
 from ..findings import MASK, Cell, Finding, Sample
-from ..model import FORMAT_VERSION, MISSING, Both, LeftOut, Pair, Severity, Side, Status, Tally
+from ..model import FORMAT_VERSION, Both, LeftOut, Pair, Severity, Side, Status, Tally
 from ..sqltext import quote_text
 from ..store import Store
 from .accept import Acceptances
+from .ages import in_grace_sql, unjudged_counts_sql
 from .comparison import Comparison
 from .excerpts import changed_paths, excerpt, excerpts
 from .hints import Clues
 from .large import LargeValues
 from .queries import FIRST_ROUTE, ROUTES
-from .stored import KEY_ID, read_findings, timestamp
+from .stored import KEY_ID, read_findings
 from .workbench import Desk
 
 SAMPLE_SIZE = 200  # for each status
+_SEVERITY_RANK = f"list_position({[str(severity) for severity in Severity]}, severity)"
 _CELLS_PER_ROW_GROUP = 200_000  # a group is in memory until it is written
 
 
@@ -45,7 +46,8 @@ class Recorder:
         about = {**pair.model_dump(), "key_columns": [field.name for field in comparison.key]}
         self._metadata = f"{{format_version: '{FORMAT_VERSION}', pgreconcile: {quote_text(json.dumps(about))}}}"
         self._rows_per_group = max(_CELLS_PER_ROW_GROUP // len(comparison.fields), 1)
-        self._in_grace = _in_grace(comparison.entry, now)
+        self._in_grace = in_grace_sql(comparison.entry, now)
+        self._unjudged = unjudged_counts_sql(comparison.entry, now, acceptances.names_key)
         self._counts: Counter[Tally] = Counter()
         self._sample: dict[Status, list[Finding]] = {}
         self._documents = {field.name for field in comparison.fields if field.forms.source.is_json}
@@ -59,6 +61,7 @@ class Recorder:
         self.count = 0  # of all that were recorded
         self.open = 0  # real findings that this run or an earlier one reported
         self.settled = 0
+        self.unjudged = self.unjudged_overdue = 0
         self.left_out: dict[LeftOut, int] = Counter()
 
     def record(self, desk: Desk, query: str, scratch: Path) -> None:
@@ -96,9 +99,11 @@ class Recorder:
         for status, severity, state, changed_on, in_grace, accepted, left_out, *counts in desk.run(f"""
             SELECT status, severity, state, changed_on, {self._in_grace}, accepted, left_out, count(*),
                    bitstring_agg(route, {FIRST_ROUTE}, {FIRST_ROUTE + ROUTES - 1})::VARCHAR,
-                   count(nullif(source_rows, 0)), sum(source_rows), sum(target_rows)
+                   {self._unjudged}, count(nullif(source_rows, 0)), sum(source_rows), sum(target_rows)
             FROM {findings} GROUP BY 1, 2, 3, 4, 5, 6, 7"""):
-            count, routes, source_keys, *rows = counts
+            count, routes, unjudged, unjudged_overdue, source_keys, *rows = counts
+            self.unjudged += unjudged
+            self.unjudged_overdue += unjudged_overdue
             self.count += count
             self.open += count if state else 0
             self.routes |= int(routes[::-1], 2)
@@ -161,16 +166,3 @@ class Recorder:
 
 def _reported(status: Status) -> str:
     return f"status = '{status}' AND left_out IS NULL"
-
-
-def _in_grace(policy: RowPolicy, now: datetime) -> str:
-    """SQL for whether a finding is young enough to be waited for. A conflict never is."""
-    missing = f"status IN {tuple(map(str, MISSING))}"
-    one_sided_edit = f"status = '{Status.VALUE_MISMATCH}' AND changed_on IN {tuple(map(str, Side))}"
-    graces = {missing: policy.missing_grace, one_sided_edit: policy.mismatch_grace}
-    age = f"epoch({timestamp(now)} - first_seen)"
-    cases = (f"({kind} AND {age} < {grace.total_seconds()})" for kind, grace in graces.items() if grace)
-    return f"({' OR '.join(cases) or 'status IS NULL'})"
-
-
-_SEVERITY_RANK = f"list_position({[str(severity) for severity in Severity]}, severity)"

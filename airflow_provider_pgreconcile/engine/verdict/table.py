@@ -31,6 +31,7 @@ def judge_table(policy: RowPolicy, rows: RowOutcome, schema: SchemaOutcome, is_r
     reasons = [*errors([rows.failure, schema.failure])]
     if not rows.failure:
         reasons += _row_reasons(policy, counting)
+        reasons += _unjudged(policy, rows)
         reasons += () if is_recheck else _nothing_compared(policy, rows)
         reasons += _too_few_rows(policy, rows) if isinstance(policy, TableEntry) and not is_recheck else ()
         reasons += [accepted(rows.accepted, "finding")] if rows.accepted else ()
@@ -80,10 +81,24 @@ def _row_reasons(policy: RowPolicy, rows: RowOutcome) -> Iterator[Reason]:
             yield warning(policy, f"{counted(_total(waiting), 'row')} {missing}, within missing_grace")
 
 
+def _unjudged(policy: RowPolicy, rows: RowOutcome) -> Iterator[Reason]:
+    assert rows.method is not None
+    if overdue := rows.unjudged_overdue:
+        text = f"{counted(overdue, 'finding')} too fresh to judge, but open for longer than missing_grace"
+        yield fault(policy, rows.method.gravest, text)
+    if waiting := rows.unjudged - overdue:  # a busy row may be on its way in every run, so not even `strict` fails
+        text = f"{counted(waiting, 'key')} too fresh to judge, but differing since an earlier run"
+        yield Reason(verdict=Verdict.WARN, text=text)
+
+
 def _nothing_compared(policy: RowPolicy, rows: RowOutcome) -> Iterator[Reason]:
     assert rows.method is not None
     if rows.left_out.keys() & {LeftOut.TOO_FRESH, LeftOut.OTHER_ORIGIN} and not rows.count(*Status):
         yield warning(policy, "until leaves out every row")
+    elif rows.left_out.keys() & {LeftOut.DELETED_ON_SOURCE, LeftOut.DELETED_ON_TARGET} and not any(rows.rows):
+        yield warning(policy, "deleted_when leaves out every row")
+    elif LeftOut.ALLOWED_MISSING in rows.left_out and all(rows.rows) and not rows.count(*Status):
+        yield warning(policy, "the two sides have no key in common, so allow_missing leaves out every row")
     if any(rows.method.filters) and not (rows.keys or rows.left_out):
         yield warning(policy, "the filter matches no row on either side")
 

@@ -135,3 +135,13 @@ def test_soft_deleting_the_last_row_does_not_empty_a_side(dbs):
 
 def test_without_a_key_both_sides_may_not_lack_rows(dbs):
     assert "would allow any difference" in dbs.load(ROWS.format("")).audit(t(allow_missing="both")).table.error
+
+
+@pytest.mark.parametrize(
+    ("setting", "ground"),
+    [({"deleted_when": "id > 0"}, "deleted_when leaves out"), ({"allow_missing": "both"}, "no key in common")],
+)
+def test_leaving_out_every_row_is_no_pass(dbs, setting, ground):
+    dbs.load("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)", "INSERT INTO t VALUES (2)")
+    audited = dbs.audit({"source_table": "t", **setting})
+    assert (audited.verdict, ground in audited.report.headline()) == ("warn", True)

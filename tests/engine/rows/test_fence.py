@@ -58,6 +58,40 @@ def test_a_finding_that_turns_fresh_is_not_resolved_and_keeps_its_age(dbs):
     assert dbs.audit(ENTRY, at=night(4)).table.history == {"new": 0, "still_open": 1, "overdue": 1, "resolved": 0}
 
 
+@pytest.mark.parametrize(
+    ("reported", "accepted", "verdicts"),
+    [(True, False, ["warn", "fail"]), (True, True, ["warn", "warn"]), (False, False, ["pass", "warn"])],
+)
+def test_a_row_that_is_touched_every_night_cannot_hide_a_difference(dbs, reported, accepted, verdicts):
+    dbs.load(ROWS, target="UPDATE t SET v = 'conflict' WHERE id = 1")
+    entries = [{"table": "t", "key": 1, "reason": "Known", "expires": night(9).date()}] * accepted
+    if reported:
+        dbs.audit(ENTRY, at=night(0), accept=entries)
+    for number, verdict in zip((1, 5), verdicts, strict=True):
+        dbs.load(f"UPDATE t SET at = '{night(number)}' WHERE id = 1")
+        assert dbs.audit(ENTRY, at=night(number), accept=entries).verdict == verdict
+
+
+def test_a_row_whose_every_edit_arrives_does_not_grow_old(dbs):
+    dbs.load(ROWS).audit(ENTRY, at=night(0))
+    for number in (1, 3, 5):
+        dbs.source.sql(edit(1, night(number)))
+        assert dbs.audit(ENTRY, at=night(number)).verdict == "pass"
+        dbs.target.sql(edit(1, night(number)))
+    dbs.source.sql(edit(1, night(5.5)))
+    assert dbs.audit(ENTRY, at=night(6), mismatch_grace="3d").verdict == "warn"
+
+
+def test_a_recheck_passes_neither_a_key_that_is_too_fresh_nor_what_it_does_not_look_at(dbs, pgreconcile):
+    dbs.load(f"{ROWS}; CREATE TABLE few (id int)", target=edit(1, night(-1)))
+    config = dbs.config_file(ENTRY, {"source_table": "few", "min_rows": 1})
+    pgreconcile("run", "--config", config)
+    dbs.target.sql("UPDATE t SET at = now() WHERE id = 1")
+    out = pgreconcile("recheck", "--config", config).out
+    assert "Verdict: WARN. public.few failed for something other than its keys" in out
+    assert "1 key too fresh to judge" in out
+
+
 def test_a_repeated_key_is_left_out_whole(dbs):
     dbs.load(f"{ROWS}; ALTER TABLE t DROP CONSTRAINT t_pkey", f"INSERT INTO t VALUES (1, 'b', '{night(0)}')")
     audited = dbs.audit(ENTRY | {"key_columns": "id"}, at=night(0))
