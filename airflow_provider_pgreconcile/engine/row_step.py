@@ -12,10 +12,11 @@ from .errors import AuditError, ConnectionFailedError
 from .lanes import attempt, side_by_side
 from .model import RowOutcome, Unit
 from .postgres.shared import SharedSnapshot
-from .rows.compare import RowDiff, RowRecheck, Tools, scan_cost
+from .rows.compare import RowDiff, Tools, scan_cost
 from .rows.look import Look
 from .rows.queries import Queries
 from .rows.reader import Reader
+from .rows.spot_checks import RowRecheck
 
 _TABLES_PER_GLANCE = 50
 

@@ -1,5 +1,6 @@
-"""Each folder in tests/stored_runs was written by a release, from the `inspections` fixture. Never rewrite one."""
+"""Each folder in tests/stored_runs was written by a release, from the tables that its test loads. Never rewrite one."""
 
+import re
 import shutil
 from datetime import datetime, timezone
 from pathlib import Path
@@ -27,3 +28,13 @@ def test_a_stored_run_opens_whole_and_passes_on_its_ages(inspections, inspection
     later = inspections.audit(inspections_entry, at=FIRST_SEEN.replace(day=9))
     assert later.table.history == {"new": 0, "still_open": 3, "overdue": 2, "resolved": 0}
     assert {finding.first_seen for finding in later.report.findings(later.table)} == {FIRST_SEEN, None}
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_stored_journal_can_be_undone(dbs, pgreconcile, version):
+    dbs.load("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'new'), (2, E'tab\\t')")
+    [journal] = shutil.copytree(STORED / f"repairs-v{version}", dbs.folder / "runs/audit/repairs").iterdir()
+    for batch in journal.glob("*.batch"):
+        batch.write_text(re.sub(r"127.0.0.1:\d+/\w+", dbs.target.url.partition("@")[2], batch.read_text()))
+    assert pgreconcile("undo", "--config", dbs.config_file(), "--repair", journal.name, "--apply").code == 0
+    assert dbs.target.sql("TABLE t ORDER BY id") == [(2, None), (3, "gone")]

@@ -6,13 +6,12 @@ import secrets
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
 from ..config import Accept
-from ..errors import AuditError
 from ..history import History
 from ..model import MISSING, Baseline, Both, LeftOut, Pair, RowOutcome, Shard, Side, Unit, digest
 from ..postgres.forms import Carrier
@@ -253,46 +252,3 @@ class RowDiff:
     def _announce(self, activity: str, rows: int) -> None:
         cost = scan_cost(self.comparison.tables.source, rows)
         self._tools.progress.advance((self._pair, self._unit.shard), f"{self._pair}: {activity}", cost)
-
-
-class DrillDown(RowDiff):
-    """Compares the rows behind an aggregate's groups. It neither reads the table's history nor adds to it."""
-
-    def __init__(self, unit: Unit, pair: Pair, queries: Queries, tools: Tools) -> None:
-        super().__init__(unit, pair, queries, replace(tools, accept=()))
-        self._past = replace(self._past, baselines=[])
-
-    def _outcome(self) -> RowOutcome:
-        return super()._outcome().model_copy(update={"baselines": []})
-
-
-class RowRecheck(RowDiff):
-    """Compares only the keys that the last comparison flagged, and leaves no baseline."""
-
-    def __init__(self, unit: Unit, pair: Pair, queries: Queries, tools: Tools) -> None:
-        super().__init__(unit, pair, queries, tools)
-        last = self._past.own
-        if last is None:
-            raise AuditError("No run has compared this table under today's config. Run the audit first.")
-        self._last = last
-        self._past = replace(self._past, baselines=[last])
-        self._incremental = False
-        # Without a key, a row that is edited becomes another row, so the whole table is checked again.
-        self._only_flagged = not (self.comparison.keyless and last.open)
-        if self._only_flagged:
-            flagged = self._past.flagged(last) if last.open else Sieve(0, ROUTES, ())
-            self.look = Look(queries, (flagged,), tools.tuning, self._large, self._announce, whole=False)
-
-    def _outcome(self) -> RowOutcome:
-        changes: dict[str, object] = {"baselines": []}
-        if self._only_flagged:
-            recorder = self._recorder
-            agree = self._last.open - recorder.count
-            changes |= {
-                "same": agree + recorder.settled,
-                "keys": self._last.keys,
-                "rows": Both.of(lambda side: agree + recorder.rows_found[side]),
-                "left_out": dict(recorder.left_out),
-            }
-            self.look.rows = self._last.rows  # that a side lacks every flagged row does not make it emptied
-        return super()._outcome().model_copy(update=changes)
