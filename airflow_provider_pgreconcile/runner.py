@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from .engine.audit import Audit
 from .engine.errors import AuditError
 from .engine.findings import Finding, Sample
 from .engine.history import History
-from .engine.model import AuditResult, Group, GroupSample, Pair, Plan, Reason, Run, SchemaOutcome, Unit, Verdict
+from .engine.model import (
+    AuditResult,
+    Group,
+    GroupSample,
+    Pair,
+    Plan,
+    Reason,
+    Run,
+    SchemaOutcome,
+    Unit,
+    Verdict,
+    database_label,
+)
 from .engine.store import HTML_FILE, MARKDOWN_FILE, RESULT_FILE, SUMMARY_FILE, Store
 from .engine.verdict import conclude
 from .reports.markdown import render_markdown
@@ -47,16 +59,22 @@ def run_recheck(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult
     schemas = [SchemaOutcome(pair=outcome.pair) for outcome in rows]
     result = conclude(audit.config, plan, schemas, rows, audit.check_aggregates(plan.checks))
     flagged = [table for table in result.tables if table.reasons or any(table.history.values())]
-    reasons = [*result.reasons, *_beyond_a_recheck(latest, {outcome.pair for outcome in rows})]
+    reasons = [*result.reasons, *_beyond_a_recheck(latest, plan)]
     return result.model_copy(update={"tables": flagged, "reasons": reasons})
 
 
-def _beyond_a_recheck(latest: AuditResult, pairs: Collection[Pair]) -> Iterator[Reason]:
-    for table in latest.tables:
+def _beyond_a_recheck(latest: AuditResult, plan: Plan) -> Iterator[Reason]:
+    subjects = [reason.target for reason in latest.reasons if reason.verdict is Verdict.FAIL]
+    failed = [f"The {database_label(name)}" for name in plan.targets if name in subjects]
+    pairs = {unit.pair(target) for unit in plan.units for target in unit.targets}
+    for table in (table for table in latest.tables if table.pair in pairs and table.verdict is Verdict.FAIL):
         has_keys = table.rows.unjudged or any(tally.status.is_real for tally in table.rows.tallies)
-        if table.pair in pairs and table.verdict is Verdict.FAIL and not has_keys:
-            text = f"{table.pair} failed for something other than its keys. Run the audit again."
-            yield Reason(verdict=Verdict.WARN, text=text, target=table.pair.target)
+        if not has_keys or any(item.breaking and not item.accepted for item in table.drift):
+            failed.append(str(table.pair))
+    for subject in failed:
+        yield Reason(
+            verdict=Verdict.WARN, text=f"{subject} failed for something other than its keys. Run the audit again."
+        )
 
 
 def _checks_that_were_off(plan: Plan, history: History) -> Iterator[Unit]:

@@ -1,4 +1,6 @@
 from argparse import Namespace
+from datetime import datetime, timezone
+from itertools import chain
 
 from ..engine.config import FullConfig, load_config
 from ..engine.errors import AuditError
@@ -26,21 +28,23 @@ def _check_databases(config: FullConfig) -> None:
     store = Store.at(config.output_dir, config.name)
     with Audit(config.without_databases(), direct_connectors(config), store) as audit:
         plan = audit.plan(new_run(config.name))
-        rehearsals = audit.rehearse(plan.units + plan.checks)
+        schemas, rehearsals = audit.compare_schemas(plan.units), audit.rehearse(plan.units + plan.checks)
     problems = []
     for failure in filter(None, (plan.failure, *plan.target_failures.values())):
         if config.excuses(failure):
             print_output(visible(f"Offline, so not checked: {failure.message}"))
         else:
             problems.append(failure.message)
-    problems += [f"{one.pair}: {one.failure.message}" for one in (*plan.unresolved, *rehearsals) if one.failure]
+    problems += [
+        f"{one.pair}: {one.failure.message}" for one in (*plan.unresolved, *schemas, *rehearsals) if one.failure
+    ]
     for one in rehearsals:
         if one.method:
             print_output(visible(f"{one.pair}: {len(one.method.columns)} column(s), key {describe_key(one.method)}"))
-    for drift in plan.drift.values():
-        for missing in (item for item in drift if item.breaking):
-            print_output(
-                visible(f"{on_target(str(missing.table), missing.target)}: {missing.detail}. A run would fail.")
-            )
+    accepted = [entry for entry in config.accept if entry.expires >= datetime.now(timezone.utc).date()]
+    for item in chain(*plan.drift.values(), *(outcome.drift for outcome in schemas)):
+        if item.breaking and not any(entry.covers_drift(item) for entry in accepted):
+            subject = on_target(".".join(filter(None, [item.table, item.column])), item.target)
+            print_output(visible(f"{subject}: {item.detail}. A run would fail."))
     if problems:
-        raise AuditError("\n".join(problems))
+        raise AuditError("\n".join(dict.fromkeys(problems)))

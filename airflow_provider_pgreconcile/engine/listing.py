@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from .config import TableEntry
 from .errors import AuditError, did_you_mean
 from .model import Side, TableName
@@ -45,19 +47,22 @@ class Listing:
 
     def matching(self, entry: TableEntry) -> list[TableName]:
         pattern = entry.reference(self.side)
-        excluded = [TableReference.parse(typed) for typed in entry.exclude_tables]
         source_pattern = entry.reference(Side.SOURCE)
         return sorted(
             name
             for name, relation in self.relations.items()
             if relation.matched_by_patterns and pattern.matches(name) and source_pattern.table.matches(name.table)
             if pattern.schema or name.schema in self.search_path
-            if not any(_excludes(exclusion, name, entry) for exclusion in excluded)
+            if not is_excluded(name, entry, self.relations)
         )
 
 
-def _excludes(exclusion: TableReference, name: TableName, entry: TableEntry) -> bool:
+def is_excluded(name: TableName, entry: TableEntry, others: Container[TableName]) -> bool:
     """Exclusions use the source's names, also when the target's tables are in another schema."""
-    source_schema = entry.reference(Side.SOURCE).schema
-    moved = entry.target_table and source_schema and exclusion.schema == source_schema
-    return exclusion.table.matches(name.table) if moved else exclusion.matches(name)
+    for exclusion in map(TableReference.parse, entry.exclude_tables):
+        moved = entry.target_table and exclusion.schema and exclusion.schema == entry.reference(Side.SOURCE).schema
+        exact = TableName(name.schema, exclusion.table.text)
+        means_another = exact != name and exact in others
+        if not means_another and (exclusion.table.matches(name.table) if moved else exclusion.matches(name)):
+            return True
+    return False

@@ -62,6 +62,11 @@ class TableReference:
     def parse(typed: str) -> TableReference:
         if "://" in typed:  # not quoted in the message, since it may hold a password
             raise ValueError("A URL stands where a table's name should be.")
+        return TableReference.of_shown(typed)
+
+    @staticmethod
+    def of_shown(typed: str) -> TableReference:
+        """For a name that is known to be a table's, however it looks."""
         match = _REFERENCE.fullmatch(typed)
         if not match:
             raise ValueError(f"'{typed}' is not name or schema.name. Put a name that holds a dot in double quotes.")
@@ -79,6 +84,8 @@ class TableReference:
         return self.table.matches(name.table) and (self.schema is None or self.schema.matches(name.schema))
 
     def matches_shown(self, shown: str) -> bool:
-        """For a table's name as the reports print it."""
-        other = TableReference.parse(shown)
-        return self.matches(TableName(other.schema.text if other.schema else "", other.table.text))
+        """For a table's name as the reports print it. One that was not found may have no schema, and be in any."""
+        other = TableReference.of_shown(shown)
+        if other.schema is None:
+            return self.table.matches(other.table.text)
+        return self.matches(TableName(other.schema.text, other.table.text))

@@ -62,9 +62,12 @@ class Pairing:
         # A pattern's list does not apply to a table that has none of its columns.
         self._all_in_scope = not entry.columns or (entry.is_pattern and not listed)
         settings = {name: entry.column_settings[typed] for name, typed in self._find_all("column_settings").items()}
-        elsewhere = {*entry.masked_elsewhere, *map(fold, entry.masked_elsewhere)}
-        for name in (name for name, other in self.counterparts.items() if {fold(name), fold(other)} & elsewhere):
-            settings[name] = settings.get(name, _DEFAULT_SETTINGS).model_copy(update={"mask": True})
+        shown = {name for name, own in settings.items() if "mask" in own.model_fields_set and not own.mask}
+        folded = set(map(fold, entry.masked_elsewhere)) - set(map(fold, shown))
+        elsewhere = folded | {name for name in entry.masked_elsewhere if fold(name) in folded}
+        for name, other in self.counterparts.items():
+            if name not in shown and {fold(name), fold(other)} & elsewhere:
+                settings[name] = settings.get(name, _DEFAULT_SETTINGS).model_copy(update={"mask": True})
         self.masked = elsewhere | {name for name, own in settings.items() if own.mask}
         self.masked |= {self.counterparts[name] for name in self.masked if name in self.counterparts}
         self._mask_computed(settings)

@@ -147,13 +147,12 @@ class Planner:
 
     def _counterpart(self, entry: TableEntry, name: TableName) -> TableName | None:
         schema = entry.reference(Side.TARGET).schema
-        target = self._listings.target
+        source, target = self._listings
         found = target.find(None if schema is None else name.schema if schema.is_pattern else schema.text, name.table)
-        if (
-            found
-            and found.table != name.table
-            and TableName(name.schema, found.table) in self._listings.source.relations
-        ):
+        is_taken = found and found.schema in source.search_path and found in source.relations
+        if not schema and is_taken:
+            found = target.find(name.schema, name.table)  # each schema on the path may have a table of this name
+        if found and found.table != name.table and TableName(name.schema, found.table) in source.relations:
             return None  # a table spelt exactly like it has the better claim
         return found if found and target.has_rows(found) else None
 
@@ -246,7 +245,7 @@ def restrict(plan: Plan, only: Sequence[str]) -> Plan:
         matching = {typed for typed, reference in wanted.items() if reference.matches_shown(shown or "*")}
         used.update(matching)
         # A pattern's own fault, such as a misspelt column to mask, concerns every table that it covers.
-        return bool(matching) or TableReference.parse(shown or "*").is_pattern
+        return bool(matching) or TableReference.of_shown(shown or "*").is_pattern
 
     def is_named(check: str | None) -> bool:
         used.update(typed for typed in wanted if typed == check)

@@ -24,14 +24,14 @@ def render_history(results: Sequence[AuditResult]) -> str:
     for result in results:
         checked: list[object] = [table for table in result.tables if table.rows.method]
         checked += [check for check in result.aggregates if check.outcome.method]
-        verdict = f"{result.verdict}{' (recheck)' if result.run.is_recheck else ''}"
+        verdict = f"{result.verdict}{' (recheck)' if result.run.is_recheck else ' (part)' * result.is_partial}"
         counts = "".join(f"{count(result):12,}" if checked else f"{'-':>12}" for count in columns.values())
-        lines.append(f"{result.run.id:30}{verdict:16}{f'{len(checked)}/{len(result.parts)}':>7}{counts}")
+        lines.append(f"{result.run.id:30}{verdict:16}{f'{len(checked)}/{result.wanted}':>7}{counts}")
 
     # A run that could not check everything would look like an improvement.
-    audits = [result for result in results if not result.run.is_recheck and result.verdict is not Verdict.ERROR]
+    audits = [result for result in results if not result.is_partial and result.verdict is not Verdict.ERROR]
     if len(audits := audits[-_TREND_RUNS:]) > 1:
-        lines += ["", f"Trend over {len(audits)} runs without errors:"]
+        lines += ["", f"Trend over {len(audits)} whole runs without errors:"]
         lines += [
             _trend(name, [_COLUMNS[name](result) for result in audits]) for name in ("Mismatches", "Missing", "Overdue")
         ]

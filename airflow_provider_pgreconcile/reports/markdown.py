@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from ..engine.model import MISMATCHES, MISSING, Verdict
+from ..engine.errors import some_of
+from ..engine.model import MISMATCHES, MISSING, Verdict, on_target
 from .page.overview import checked, grounds, is_fleet, left_out
 from .report import Report
 from .wording import TITLES, describe_coverage, describe_left_out, describe_time, visible
@@ -23,7 +24,9 @@ def render_markdown(report: Report) -> str:
     lines += [f"- And {len(found) - _MOST_GROUNDS:,} more."] * bool(found[_MOST_GROUNDS:])
     lines += [""] * bool(found)
 
-    facts = [f"Checked {checked(result):,} of {len(result.parts):,} table(s) and check(s)."]
+    facts = [f"Checked {checked(result):,} of {result.wanted:,} table(s) and check(s)."]
+    if missing := [on_target(str(item.table), item.target) for item in result.missing_tables]:
+        facts.append(f"Missing on the target: {some_of(missing)}.")
     if is_fleet(result):
         facts.append(f"{len(result.offline):,} of {len(result.targets):,} target(s) offline.")
     if result.tables:

@@ -31,7 +31,7 @@ def render_summary(report: Report) -> str:
         "targets": [_target(result, name) for name in result.targets],
         "unassigned_rows": result.unassigned,
         "notes": result.notes,
-        "schema": [item.model_dump() for item in drift],
+        "schema": [item.model_dump(exclude={"version"}) for item in drift],
         "tables": [_table(table) for table in result.tables],
         "aggregates": [_aggregate(check) for check in result.aggregates],
     }

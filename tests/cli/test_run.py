@@ -169,3 +169,18 @@ def test_aggregates_alone_as_of_a_time_and_rechecked(pgreconcile, dbs):
     assert pgreconcile("recheck", "--config", config).code == 1
     dbs.target.sql("INSERT INTO t VALUES ('2026-03-09')")
     assert "The aggregates that were off now agree" in pgreconcile("recheck", "--config", config).out
+
+
+def test_a_misspelt_var_is_refused(pgreconcile, dbs):
+    config = dbs.config_file({"source_table": "t", "where": "id = :'region'"}, vars={"region": 1})
+    done = pgreconcile("run", "--config", config, "--var", "regoin=2")
+    assert (done.code, "Did you mean 'region'" in done.err) == (2, True)
+
+
+def test_validate_foretells_the_drift_that_would_fail(pgreconcile, dbs):
+    dbs.load("CREATE TABLE t (id int, v int)", "CREATE TABLE old (id int)", "ALTER TABLE t DROP v")
+    config = dbs.config_file(
+        "public.*", accept=[{"kind": "missing_table", "reason": "Retired", "expires": "2999-01-01"}]
+    )
+    out = pgreconcile("validate", "--config", config, "--connect").out
+    assert [line.partition(":")[0] for line in out.splitlines() if "would fail" in line] == ["public.t.v"]

@@ -3,6 +3,7 @@ import pytest
 from tests.harness import night
 
 ROWS = "CREATE TABLE t (id int PRIMARY KEY, v text, w text); INSERT INTO t VALUES (1, 'a', 'a'), (2, 'a', 'a')"
+FUNCTION = "CREATE OR REPLACE FUNCTION f() RETURNS int LANGUAGE sql AS 'SELECT {}'"
 
 
 def accept(**subject):
@@ -96,3 +97,23 @@ def test_it_does_not_take_in_what_appears_later_on_another_target_or_table(make_
     fleet["d2"].sql("UPDATE t SET v = 'b' WHERE id = 1")
     later = fleet.audit("public.*", accept=entries)
     assert [table.verdict for table in later.result.tables] == ["warn", "fail", "fail", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "later"),
+    [
+        ("function", FUNCTION.format(2), FUNCTION.format(3)),
+        ("view", "DROP VIEW a", "DROP VIEW b"),
+        ("missing_table", "DROP TABLE t", "DROP TABLE u"),
+    ],
+)
+def test_accepted_drift_takes_in_none_that_comes_later(dbs, kind, first, later):
+    dbs.load(
+        f"""{ROWS}; CREATE TABLE stays (id int); CREATE VIEW a AS SELECT 1; CREATE VIEW b AS SELECT 1;
+        {FUNCTION.format(1)}""",
+        target=first,
+    )
+    settings = {"accept": accept(table=None, kind=kind), "strict": True}
+    assert [dbs.audit("public.*", **settings).verdict for _ in range(2)] == ["warn", "warn"]
+    dbs.load("CREATE TABLE u (id int)", target=later)
+    assert dbs.audit("public.*", **settings).verdict == "fail"

@@ -40,3 +40,11 @@ def test_an_accepted_row_does_not_keep_a_table_emptied(dbs):
     assert dbs.audit(at=night(2), **known).verdict == "fail"
     dbs.load(source=insert(30), target="INSERT INTO t TABLE saved")
     assert dbs.audit(at=night(3), **known).verdict == "warn"
+
+
+def test_rows_that_went_missing_later_do_not_keep_it_emptied(dbs):
+    dbs.load(TABLE).audit(at=night(1))
+    dbs.target.sql("CREATE TABLE saved AS TABLE t; TRUNCATE t")
+    dbs.audit(at=night(2))
+    assert dbs.load(source=insert(30)).audit(at=night(3)).verdict == "fail"
+    assert dbs.load(target="INSERT INTO t TABLE saved").audit(at=night(4)).verdict == "warn"

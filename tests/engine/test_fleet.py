@@ -237,3 +237,16 @@ def test_a_foreign_tables_fault_does_not_make_its_target_offline(make_fleet):
         CREATE SERVER s FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '{free_port()}');
         CREATE USER MAPPING FOR postgres SERVER s; CREATE FOREIGN TABLE t (id int, v text) SERVER s""")
     assert verdicts(fleet.audit(offline_grace="7d")) == {"d1": ("online", "error")}
+
+
+def test_one_odd_target_costs_the_others_neither_their_verdict_nor_their_vote(make_fleet):
+    fleet = make_fleet(3).load("CREATE TABLE t (id int PRIMARY KEY, v text, w text); INSERT INTO t VALUES (1, 'a')")
+    fleet["central"].sql("UPDATE t SET v = 'b'")
+    fleet["d3"].sql("ALTER TABLE t DROP w")
+    assert [table.rows.odd_one_out for table in fleet.audit().result.tables] == [{"source": 1}, {"source": 1}, {}]
+
+    databases = fleet.databases
+    databases["targets"]["d3"]["vars"] = {"officer": "not a number"}
+    audited = fleet.dbs.audit({"source_table": "t", "columns": "id", "where": "id <= :'officer'"}, databases=databases)
+    assert [audited.result.verdict_of(name) for name in fleet.devices] == ["pass", "pass", "error"]
+    assert "Cannot count the rows of public.t" in audited.terminal

@@ -135,3 +135,38 @@ def test_a_name_that_a_server_cannot_encode_fails_alone(make_databases):
     dbs = make_databases(options=("", "ENCODING 'LATIN1' TEMPLATE template0"))
     dbs.load("CREATE TABLE t (id int) PARTITION BY LIST (id); CREATE TABLE été PARTITION OF t DEFAULT")
     assert [table.verdict for table in dbs.audit("वडा", "été").result.tables] == ["error", "pass"]
+
+
+def differing(*names):
+    return {
+        "both": "".join(f"CREATE TABLE {name} AS SELECT 1 AS id;" for name in names),
+        "target": f"UPDATE {names[-1]} SET id = 2",
+    }
+
+
+def test_a_pattern_without_a_schema_pairs_each_schemas_own_table(dbs):
+    dbs.load("CREATE SCHEMA app; ALTER DATABASE :DBNAME SET search_path = app, public").load(
+        **differing("app.t", "public.t")
+    )
+    verdicts = {table.pair.target_table: table.verdict for table in dbs.audit("*").result.tables}
+    assert verdicts == {"app.t": "pass", "public.t": "fail"}
+
+
+def test_an_exclusion_means_the_table_of_just_that_spelling(dbs):
+    audited = dbs.load(**differing('"Users"', "users")).audit({"source_table": "*", "exclude_tables": "Users"})
+    assert (audited.table.pair.source_table, audited.verdict) == ("public.users", "fail")
+
+
+def test_choosing_tables_keeps_the_error_of_one_that_is_gone_and_minds_no_odd_name(dbs):
+    dbs.load('CREATE TABLE t (); CREATE TABLE "a://b" ()')
+    assert dbs.audit("*", "gone", only=["public.g*"]).table.error.startswith("The source has no table 'gone'")
+
+
+def test_a_missing_table_counts_as_unchecked(dbs, pgreconcile):
+    config = dbs.load("CREATE TABLE t (id int)", source="CREATE TABLE u (id int)").config_file("public.*")
+    pgreconcile("run", "--config", config, "--markdown-output", dbs.folder / "summary.md")
+    assert "1 of 2 table(s) and check(s). Missing on the target: public.u." in (dbs.folder / "summary.md").read_text()
+    assert "The target failed for something other than its keys" in pgreconcile("recheck", "--config", config).out
+    pgreconcile("run", "--config", config, "--table", "t")
+    history = pgreconcile("history", "--config", config).out
+    assert ("1/2" in history, "pass (part)" in history, "Trend" in history) == (True, True, False)

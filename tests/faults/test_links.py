@@ -64,7 +64,7 @@ def test_a_link_that_stalls_for_good_is_an_error_and_a_slow_query_is_not(differi
 def test_an_interruption_does_not_wait_for_a_stalled_link(differing, relays, monkeypatch):
     monkeypatch.setattr("airflow_provider_pgreconcile.engine.postgres.session._SECONDS_TO_CANCEL", 0.5)
     session = Session(
-        "target", partial(psycopg.connect, differing.target.url), load_config(differing.settings(stall_timeout="1h"))
+        "target", partial(psycopg.connect, differing.target.url), load_config(differing.settings(stall_timeout=0))
     )
     session.open()
     relays[1].is_down = True

@@ -58,7 +58,7 @@ def test_each_scene_is_accessible_in_both_themes_and_fits_a_phone(dbs, make_flee
 
 
 def test_a_command_is_copied_as_it_stands(pgreconcile, inspections, inspections_entry, browser):
-    config = inspections.config_file(inspections_entry)
+    config = inspections.config_file(inspections_entry, vars={"x": ""})
     pgreconcile("run", "--config", config, "--var", "x=it's $(rm) <b>", "--html-output", "r.html")
     page = browser.new_page()
     page.goto(Path("r.html").resolve().as_uri())

@@ -17,7 +17,7 @@ from ..postgres.pool import on_both_sides
 from ..postgres.tables import Column
 from ..postgres.types import Kind
 from ..rows.rowset import RowSet
-from ..sqltext import fill_vars, is_among, quote_name
+from ..sqltext import fill_vars, is_among, pieces, quote_name, unquote_name
 from . import rounding
 from .measures import Gauge
 from .periods import Periods
@@ -114,7 +114,10 @@ class AggregateQuery:
                 )
 
     def _prepare_measures(self, couple: Couple) -> list[Gauge]:
-        written = {name: self._expressions(measure) for name, measure in self._check.measures.items()}
+        written = {
+            name: Both(*map(_in_one_order, self._expressions(measure), Both.of(self._columns)))
+            for name, measure in self._check.measures.items()
+        }
 
         def types(side: Side) -> dict[str, Column]:
             own = [both[side] for both in written.values()]
@@ -170,18 +173,21 @@ class AggregateQuery:
     def _expressions(self, measure: Measure) -> Both[str]:
         return Both.of(lambda side: fill_vars(measure.expression(side), self._variables).strip())
 
+    def _columns(self, side: Side) -> dict[str, Column]:
+        """By the names that a measure may use."""
+        pairing = self._pairing
+        renamed = {name: pairing.tables.target.columns[other] for name, other in pairing.counterparts.items()}
+        return pairing.tables[side].columns | (renamed if side is Side.TARGET else {})
+
     def _relation(self, side: Side) -> str:
         """The rows in the window, under the source's names, each with its period and key."""
         pairing, alias = self._pairing, self._pairing.tables.source.name.table
-        columns = dict(pairing.tables[side].columns)
-        if side is Side.TARGET:
-            columns |= {name: pairing.tables.target.columns[other] for name, other in pairing.counterparts.items()}
         used = set().union(
             *(self._pairing.names_read_by(measure.expression(side)) for measure in self._check.measures.values())
         )
         selected = [
-            f"{pairing.value(side, column, self._variables)}{_one_order(column)} AS {quote_name(name)}"
-            for name, column in columns.items()
+            f"{pairing.value(side, column, self._variables)} AS {quote_name(name)}"
+            for name, column in self._columns(side).items()
             if name in used
         ]
         forms = (self._form(side, key) for key in self.keys)
@@ -210,9 +216,19 @@ class AggregateQuery:
         return self.periods.within(self._value(side, self._time), self._time_kind(side), first, last)
 
 
-def _one_order(column: Column) -> str:
-    """So that `max` and `ORDER BY` give the same on servers whose collations differ."""
-    return ' COLLATE "C"' if column.type.kind is Kind.SCALAR and column.type.name in ("text", "bpchar") else ""
+def _in_one_order(sql: str, columns: Mapping[str, Column]) -> str:
+    """So that `min`, `max` and `ORDER BY` of a text column give the same on servers whose collations differ."""
+    parts = list(pieces(sql))
+    words = [(position, part.lower()) for position, part in enumerate(parts) if not part.isspace()]
+    for (_, first), (_, second), (position, word), (_, after) in zip(
+        words, words[1:], words[2:], words[3:], strict=False
+    ):
+        column = columns.get(unquote_name(parts[position]) if word.startswith('"') else word)
+        is_sorted = (first, second) in (("min", "("), ("max", "("), ("order", "by"))
+        is_text = column and column.type.kind is Kind.SCALAR and column.type.name in ("text", "bpchar")
+        if is_sorted and is_text and after in (")", ",", "asc", "desc", "nulls"):
+            parts[position] += ' COLLATE "C"'
+    return "".join(parts)
 
 
 def _as_json(texts: list[str]) -> str:

@@ -58,8 +58,10 @@ def load_config(
     settings = _expand_environment(settings, (), document.problems)
     settings["name"] = settings.get("name") or defaults.get("name") or "audit"
 
+    declared: set[str] = set()
     for section in (settings, *_targets(settings).values()) if forced_vars else ():
         if isinstance(own := section.get("vars") or {}, dict):
+            declared.update(own)
             section["vars"] = {**own, **(forced_vars or {})}
 
     problems = document.problems + list(_unset_vars(settings))
@@ -73,7 +75,15 @@ def load_config(
     if problems:
         problems.sort(key=lambda problem: document.line_of(problem[0]))
         raise ConfigError("\n".join(_format(document, *problem) for problem in problems), settings)
+    _check_forced_vars(config, forced_vars or {}, declared)
     return config
+
+
+def _check_forced_vars(config: FullConfig, forced: Mapping[str, str], declared: set[str]) -> None:
+    """A misspelt one would leave the default in force, and so audit other rows than were meant."""
+    known = declared.union(*map(var_names, config.sql))
+    for name in sorted(forced.keys() - known):
+        raise ConfigError(f"The config has no var '{name}'.{did_you_mean(name, known, 'Remove it from --var.')}")
 
 
 def read_as_of(value: object) -> datetime | None:

@@ -59,10 +59,14 @@ class Config(RowPolicy, RepairPolicy):
         """A fleet's names stand for devices. A lone target may be another database in each run, as in a mapped task."""
         return [target] if self.is_fleet else [target, f"{target} at {self._lone_address}"]
 
+    @property
+    def sql(self) -> list[str]:
+        """All that the user wrote."""
+        return [text for entry in (*self.tables, *self.aggregates) for side in Side for text in entry.sql(side)]
+
     @cached_property
     def has_subqueries(self) -> bool:
-        texts = (text for entry in (*self.tables, *self.aggregates) for side in Side for text in entry.sql(side))
-        return any(map(has_subquery, texts))
+        return any(map(has_subquery, self.sql))
 
     @model_validator(mode="after")
     def _pass_policy_to_tables(self) -> Config:
@@ -71,6 +75,9 @@ class Config(RowPolicy, RepairPolicy):
                 for key in policy.model_fields.keys() - entry.model_fields_set:
                     setattr(entry, key, getattr(self, key))
                     entry.model_fields_set.remove(key)
+        masked = self._masked_names()
+        for entry in self.tables:
+            entry._masked_elsewhere = masked
         for entry in self.tables if self.allow_row_security else ():
             entry.incremental = False  # a policy can show or hide a row without a write
         return self
@@ -103,20 +110,23 @@ class Config(RowPolicy, RepairPolicy):
         raise ConfigError(_CHANGED)
 
     def _rows_of_check(self, unit: Unit) -> TableEntry:
-        """A measure can read any table, so a name that any entry masks is masked here too."""
         check = self.check_for(unit)
         shared = {key: getattr(check, key) for key in PairedTables.model_fields}
-        masked = [
+        unwaited = {"settle": timedelta(0), "missing_grace": timedelta(0)}
+        entry = TableEntry.model_construct(None, **shared | unwaited)
+        entry._masked_elsewhere = self._masked_names()
+        return entry
+
+    def _masked_names(self) -> list[str]:
+        """They are masked in every entry, since another may cover the same table, or reach it through a subquery."""
+        spellings = (
             spelling
             for entry in (*self.tables, *self.aggregates)
             for name, settings in entry.column_settings.items()
             if settings.mask
             for spelling in (name, entry.column_mapping.get(name, name))
-        ]
-        unwaited = {"settle": timedelta(0), "missing_grace": timedelta(0)}
-        entry = TableEntry.model_construct(None, **shared | unwaited)
-        entry._masked_elsewhere = masked
-        return entry
+        )
+        return list(dict.fromkeys(spellings))
 
 
 def _planned(unit: Unit, entries: list[AnyEntry], config: Config) -> AnyEntry:

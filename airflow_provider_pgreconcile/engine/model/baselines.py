@@ -48,6 +48,7 @@ class Baseline(Record):
     rows: Both[int]
     keys: int
     emptied: list[Side]
+    emptied_at: datetime | None = None  # when that was first seen, if before this comparison
     open: int  # real findings that have been reported
     files: list[str]  # those that hold real findings, reported or left out
     routes: str  # a bitmap of where all findings lie

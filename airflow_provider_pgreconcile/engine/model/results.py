@@ -102,6 +102,15 @@ class AuditResult(Record):
         return [*self.tables, *self.aggregates]
 
     @property
+    def missing_tables(self) -> list[Drift]:
+        return [item for item in self.drift if item.kind == "missing_table" and not item.accepted]
+
+    @property
+    def wanted(self) -> int:
+        """How many tables and checks there were to compare."""
+        return len(self.parts) + len(self.missing_tables)
+
+    @property
     def row_outcomes(self) -> list[RowOutcome]:
         """The drill-downs' too."""
         drill_downs = (check.outcome.drill_down for check in self.aggregates)

@@ -101,6 +101,7 @@ class Drift(Record):
     table: str | None = None
     column: str | None = None
     breaking: bool = False
+    version: str = ""  # a digest of the definitions that differ, where the detail does not hold them
     detail: str
     accepted: str | None = None  # the reason
 

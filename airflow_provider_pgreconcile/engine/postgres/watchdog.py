@@ -48,9 +48,6 @@ class Watchdog:
     def watching(self, connection: psycopg.Connection[Any]) -> Iterator[None]:
         """While the session waits for the server. It cuts a stalled connection, which ends the wait with an error."""
         self.has_cut = False
-        if not (self._seconds and hasattr(socket, "TCP_INFO")):
-            yield
-            return
         finished = threading.Event()
         link = socket.socket(fileno=os.dup(connection.fileno()))
         self._wait = link, finished
@@ -76,7 +73,8 @@ class Watchdog:
 
     def _watch(self, link: socket.socket, finished: threading.Event) -> None:
         with link, suppress(OSError):  # a Unix socket has no such clock, and cannot stall
-            while not finished.wait(self._seconds / 2):
+            is_on = self._seconds and hasattr(socket, "TCP_INFO")
+            while not finished.wait(self._seconds / 2 if is_on else None):
                 asked = time.monotonic()
                 if _silence(link) < self._seconds or self._is_at_work():
                     finished.wait(self._seconds / 2)

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..errors import AuditError
-from ..model import Side, TableName
+from ..model import Action, Side, TableName
 from ..postgres.catalog import RELATION_KINDS, Catalog, oids_of
 from ..postgres.sequences import Counter, counters_of
 from ..postgres.tables import FAMILY, Table
+from ..rows.plain import is_plain
 from ..rows.rowset import RowSet
-from ..sqltext import has_subquery, quote_name
+from ..sqltext import quote_name
 from .lines import line_sql, pick
 
 _NAME = """(SELECT ARRAY[nspname::text, relname::text] FROM pg_class r JOIN pg_namespace n ON n.oid = r.relnamespace
@@ -59,16 +60,15 @@ class Slice:
 
     @property
     def columns(self) -> set[str]:
-        """Those that its filter may read, by the side's own names."""
+        """Those that its conditions may read, by the side's own names."""
         pairing = self.rows.pairing
-        read = pairing.names_read_by(self.rows.filters[self.side] or "")
+        read = pairing.names_read_by(f"{self.rows.filters[self.side] or ''} {self.rows.deleted[self.side] or ''}")
         return read if self.side is Side.SOURCE else {pairing.counterparts.get(name, name) for name in read}
 
     @property
-    def holds_any_copy(self) -> bool:
-        """Whether a whole row from the other side's slice is sure to be in this one, and live."""
-        conditions = self.rows.filters, self.rows.deleted
-        return all(source == target and not has_subquery(source or "") for source, target in conditions)
+    def is_alike_on_both_sides(self) -> bool:
+        conditions, tables = (self.rows.filters, self.rows.deleted), self.rows.pairing.stored
+        return all(source == target and is_plain(source or "true", tables) for source, target in conditions)
 
 
 def foreign_keys(catalog: Catalog) -> list[ForeignKey]:
@@ -130,6 +130,15 @@ class Destination:
         if self.within:
             return self.within.rows.clauses(self.within.side, conditions, deleted)
         return f"FROM {self.sql} WHERE {' AND '.join(conditions)}"
+
+    def may_leave_slice(self, action: Action, columns: Collection[str]) -> bool:
+        """Whether writing these columns of a row from the other side's slice may put it outside this one."""
+        if not self.within or action is Action.DELETE:
+            return False
+        read = self.within.columns & self.table.columns.keys()
+        if action is Action.UPDATE and read <= set(self.columns) and read.isdisjoint(columns):
+            return False
+        return not (self.within.is_alike_on_both_sides and read <= set(columns))
 
     def column(self, name: str) -> str:
         return quote_name(self.table.name.table, name)

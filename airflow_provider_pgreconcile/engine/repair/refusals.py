@@ -10,9 +10,10 @@ import numpy as np
 from ..couple import Couple
 from ..errors import AuditError
 from ..model import Action, Both, KeyOrigin, Mode, Side, TableName, Unit
+from ..names import fold
 from ..pairing import Pairing
 from ..postgres.pool import Pool
-from ..sqltext import quote_text
+from ..sqltext import quote_text, tokens, unquote_name
 from .changes import TablePlan
 from .choices import Choices
 from .destination import Destination, foreign_keys
@@ -64,23 +65,23 @@ def _confirmed_key(couple: Couple, units: Sequence[Unit], side: Side, table: Tab
 
 def check_computed(pairing: Pairing, transfer: Transfer, to: Side, destination: Destination) -> None:
     """Else an inserted row would lack a value, or get another key and be inserted again by each repair."""
-    stored = pairing.stored[to].columns
     unwritten = set(destination.columns) - set(transfer.columns)
-    for pair in (pair for pair in pairing.values if pair.computed and pair.columns[to].name in unwritten):
-        raise AuditError(
-            f"{pair.name} is compared as computed, so its stored value would not be inserted. "
-            "If that means the same on both sides, add it to copy_columns."
-        )
-    for pair in (pair for pair in pairing.key if pair.computed):
-        read = pairing.names_read_by(pair.columns[to].expression or "")
+    for pair in (pair for pair in pairing.compared if pair.computed):
+        column = pair.columns[to]
+        read = pairing.names_read_by(_without_other_tables_columns(column.expression or "", pairing))
         if to is Side.TARGET:
             read = {pairing.counterparts.get(name, name) for name in read}
-        needed = read & stored.keys() if pair.columns[to].expression else {pair.columns[to].name}
-        if lacking := sorted(needed - set(transfer.columns)):
+        if lacking := sorted(unwritten & {column.name, *read}):
             raise AuditError(
-                f"The key's {pair.name} depends on {', '.join(lacking)}, which would not be written, as for a "
-                "reference to a parent's local serial. If it means the same on both sides, add it to copy_columns."
+                f"No row can be inserted: {pair.name} is computed, and {', '.join(lacking)} would not be written. "
+                "If both sides store that, and it is no reference to a parent's local serial, add it to copy_columns."
             )
+
+
+def _without_other_tables_columns(sql: str, pairing: Pairing) -> str:
+    words, own = ["", "", *tokens(sql)], {fold(table.name.table) for table in pairing.stored}
+    triples = zip(words, words[1:], words[2:], strict=False)
+    return " ".join(word for table, dot, word in triples if dot != "." or fold(unquote_name(table)) in own)
 
 
 def check_cascades(pools: Both[Pool], plan: TablePlan, plans: Sequence[TablePlan]) -> None:

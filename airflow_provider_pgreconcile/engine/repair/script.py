@@ -34,45 +34,75 @@ def script_for(plans: Sequence[TablePlan], statements: Mapping[str, Sequence[str
         )
     yield _OPENING
     yield from (f"{statement};\n" for own in statements.values() for statement in own)
+    # An insert whose key is held by a row that is to be deleted must wait for that.
+    freed = {_key(plan, one.before, plan.destination.columns) for plan in plans for one in plan.changes[Action.DELETE]}
     for plan, action in steps(plans):
-        if plan.masked and plan.changes[action]:
-            yield f"-- Left out, as it has masked columns: each {action} in {plan.account.about.table!a}\n"
-            continue
-        if plan.changes[action]:
-            # Defaults run in the database's own zone. The guards of other statements print rows, which takes UTC.
-            zone = "DEFAULT" if action is Action.INSERT and plan.reads_in_any_zone else "'UTC'"
-            yield f"SET LOCAL TimeZone TO {zone};\n"
-        for batch in plan.batches(action):
-            for change in batch:
-                to, update = plan.destination, (change.columns, change.values, change.before)
-                cascades = action is Action.UPDATE and any(to.sets_off(key, *update) for key in to.children)
-                yield (
-                    "-- Left out: an update that may cascade\n" if cascades else f"{_statement(to, action, change)};\n"
-                )
-            moves = (
-                move_sequence(counter, batch) for counter in plan.destination.counters if action is not Action.DELETE
-            )
-            yield from (f"{move};\n" for move in moves if move)
+        yield from _step(plan, action, freed, waits=False)
+    for plan in plans if freed else ():
+        yield from _step(plan, Action.INSERT, freed, waits=True)
     yield "COMMIT;\n"
 
 
+def _key(plan: TablePlan, line: bytes, columns: Sequence[str]) -> int | None:
+    to = plan.destination
+    return hash((to.root, pick(line, list(map(columns.index, to.key))))) if set(to.key) <= set(columns) else None
+
+
+def _step(plan: TablePlan, action: Action, freed: set[int | None], waits: bool) -> Iterator[str]:
+    to = plan.destination
+    if plan.masked:
+        if plan.changes[action] and not waits:
+            yield f"-- Left out, as it has masked columns: each {action} in {plan.account.about.table!a}\n"
+        return
+    for batch in plan.batches(action):
+        if action is Action.INSERT:
+            batch = [one for one in batch if (_key(plan, one.values, one.columns) in freed) is waits]
+        if not batch:
+            continue
+        is_checked = to.may_leave_slice(action, batch[0].columns)
+        # Defaults run in the database's own zone, but filters and the printing of rows need UTC.
+        runs_filter = is_checked or (to.within and not to.is_unique)
+        in_own_zone = action is Action.INSERT and plan.reads_in_any_zone and not runs_filter
+        yield f"SET LOCAL TimeZone TO {'DEFAULT' if in_own_zone else quote_text('UTC')};\n"
+        for change in batch:
+            update = change.columns, change.values, change.before
+            if action is Action.UPDATE and any(to.sets_off(key, *update) for key in to.children):
+                yield "-- Left out: an update that may cascade\n"
+            else:
+                yield f"{_statement(to, action, change)};\n" + (_check_within(to, change) if is_checked else "")
+        moves = (move_sequence(counter, batch) for counter in to.counters if action is not Action.DELETE)
+        yield from (f"{move};\n" for move in moves if move)
+
+
 def _statement(to: Destination, action: Action, change: Change) -> str:
-    literals = dict(zip(change.columns, map(_literal, values_of(change.values)), strict=False))
+    literals = _literals(change.columns, change.values)
     if action is Action.INSERT:
-        key = {name: literals[name] for name in to.key} if literals.keys() >= set(to.key) else literals
-        absent = f" WHERE NOT EXISTS (SELECT {to.clauses(_holding(to, key))})"
+        holding = _holding(to, _key_after(to, change))
+        rows = f"FROM {to.sql} WHERE {' AND '.join(holding)}" if to.is_unique else to.clauses(holding)
         values = ", ".join(to.cast(literal, name) for name, literal in literals.items())
         columns = ", ".join(map(quote_name, literals))
-        return f"INSERT INTO {to.sql} ({columns}) OVERRIDING SYSTEM VALUE\n  SELECT {values}{absent}"
-    key = dict(zip(to.identity, map(_literal, values_of(pick(change.before, to.positions(to.identity)))), strict=True))
+        selected = f"SELECT {values} WHERE NOT EXISTS (SELECT {rows})"
+        return f"INSERT INTO {to.sql} ({columns}) OVERRIDING SYSTEM VALUE\n  {selected}"
+    identity = _literals(to.identity, pick(change.before, to.positions(to.identity)))
     unchanged = f"md5({to.line}) = '{checksum(change.before).decode()}'"
-    guard = f"WHERE {' AND '.join(_holding(to, key))}\n  AND {unchanged}"
+    guard = f"WHERE {' AND '.join(_holding(to, identity))}\n  AND {unchanged}"
     if action is Action.DELETE:
         childless = (f"\n  AND {to.has_no_dependent(key)}" for key in to.children if key.acts_on_delete)
         return f"DELETE FROM {to.sql} {guard}{''.join(childless)}"
-    return (
-        f"UPDATE {to.sql} SET {', '.join(f'{quote_name(name)} = {value}' for name, value in literals.items())} {guard}"
-    )
+    assignments = ", ".join(f"{quote_name(name)} = {value}" for name, value in literals.items())
+    return f"UPDATE {to.sql} SET {assignments} {guard}"
+
+
+def _check_within(to: Destination, change: Change) -> str:
+    rows = to.clauses(_holding(to, _key_after(to, change)), deleted=False)
+    body = f"BEGIN IF NOT EXISTS (SELECT {rows}) THEN RAISE 'A row is not within the filter.'; END IF; END"
+    return f"DO {quote_text(body)};\n"
+
+
+def _key_after(to: Destination, change: Change) -> dict[str, str]:
+    """Where the key is not written, all that is stands in for it."""
+    known = (_literals(to.columns, change.before) if change.place else {}) | _literals(change.columns, change.values)
+    return {name: known[name] for name in to.key} if known.keys() >= set(to.key) else known
 
 
 def _holding(to: Destination, key: dict[str, str]) -> list[str]:
@@ -84,5 +114,6 @@ def _holding(to: Destination, key: dict[str, str]) -> list[str]:
     ]
 
 
-def _literal(value: str | None) -> str:
-    return "NULL" if value is None else quote_text(value)
+def _literals(columns: Sequence[str], line: bytes) -> dict[str, str]:
+    texts = ("NULL" if value is None else quote_text(value) for value in values_of(line))
+    return dict(zip(columns, texts, strict=False))

@@ -55,7 +55,7 @@ class Statements:
     def may_copy(self, action: Action, batch: Sequence[Change]) -> bool:
         """COPY is several times faster. But it returns no rows for the journal, and only an index can guard it."""
         whole_rows = batch[0].columns == self._to.columns and self._plan.arrives_as_sent
-        needs_no_guard = self._to.is_unique and (not self._to.within or self._to.within.holds_any_copy)
+        needs_no_guard = self._to.is_unique and not self._to.may_leave_slice(action, self._to.columns)
         return action is Action.INSERT and whole_rows and needs_no_guard and not self._to.has_triggers
 
     def copy(self, batch: list[Change]) -> Outcome:
@@ -89,9 +89,8 @@ class Statements:
         statement = f"""
             INSERT INTO {self._to.sql} ({_listed(columns)}) OVERRIDING SYSTEM VALUE
             SELECT {", ".join(self._sent(columns, name) for name in columns)} FROM {_SENT} ORDER BY n
-            RETURNING {self._to.place}, ROW({quote_name(self._to.table.name.table)}.*)::text"""
+            RETURNING 0, ROW({quote_name(self._to.table.name.table)}.*)::text"""
         rows = self._write(statement, _as_json(batch))
-        self._check_within([place for place, _ in rows])
         return [Written(b"", after) for _, after in rows]
 
     def _update(self, batch: list[Change]) -> list[Written]:
@@ -100,11 +99,9 @@ class Statements:
         statement = f"""
             UPDATE {self._to.sql} SET {assignments}
             FROM {_SENT} JOIN {wanted_places("$2")} USING (n) WHERE {self._to.is_at_place}
-            RETURNING "the rows".n || ' ' || {self._to.place}, ROW({quote_name(self._to.table.name.table)}.*)::text"""
+            RETURNING "the rows".n, ROW({quote_name(self._to.table.name.table)}.*)::text"""
         rows = self._write(statement, _as_json(batch), _places(batch))
-        marks = [mark.split(" ", 1) for mark, _ in rows]
-        self._check_within([place for _, place in marks])
-        return [Written(batch[int(n) - 1].before, after) for (n, _), (_, after) in zip(marks, rows, strict=True)]
+        return [Written(batch[n - 1].before, after) for n, after in rows]
 
     def _delete(self, batch: list[Change]) -> list[Written]:
         statement = f"""
@@ -120,16 +117,18 @@ class Statements:
         self._run("SET LOCAL TimeZone TO 'UTC'")
         typed = f"unnest($1::text[]::{self._to.sql}[]) {quote_name(self._to.table.name.table)}"
         lines = self._run(f"SELECT {self._to.line} FROM {typed}", [row for _, row in rows])
+        self._check_within(typed, [row for _, row in rows if row is not None])
         return [(mark, line) for (mark, _), (line,) in zip(rows, lines, strict=True)]
 
-    def _check_within(self, places: list[str]) -> None:
-        if not self._to.within:
+    def _check_within(self, typed: str, rows: list[str]) -> None:
+        """By key and not by place, since a trigger may have written the row once more."""
+        to = self._to
+        if not (to.within and rows):
             return
-        is_new = f"{self._to.column('ctid')} = ANY ($1::tid[])"
-        is_new += f" AND ({self._to.place} IN (SELECT unnest($2::text[]))) IS TRUE"
-        tids = [place.partition(" ")[2] for place in places]
-        live = self._read_only(f"SELECT count(*) {self._to.clauses([is_new], deleted=False)}", tids, places)
-        if live != [(len(places),)]:
+        key = ", ".join(map(to.column, to.key)) if to.is_unique else line_sql(map(to.column, to.key))
+        is_written = f"({key}) IN (SELECT {key} FROM {typed})"
+        [(live,)] = self._read_only(f"SELECT count(*) {to.clauses([is_written], deleted=False)}", rows)
+        if live < len(rows):
             raise RowRefusedError("it would land outside the filter, or as deleted; see copy_columns")
 
     def _lock_unchanged(self, batch: list[Change], outcome: Outcome) -> list[Change]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -40,6 +41,8 @@ def plan_undo(
         raise AuditError("The table's columns have changed since the repair. The journal still holds the old values.")
 
     committed = _committed(couple, batches) if plan.database == header.database else batches
+    # Only asked for once the undoing of the inserts, which come first, has been planned.
+    leaving = cache(lambda: {hash(change.place) for change in plan.changes[Action.DELETE]})
     for action in Action:
         entries = (one for path, own in committed.items() if own.action is action for one in journal.entries(path, own))
         while some := list(_up_to_limits(entries)):
@@ -53,7 +56,7 @@ def plan_undo(
                 live = LiveRows().fetch(session, key, [entry.identity for entry in some], selected, to.clauses)
                 session.end()
             with closing(live):
-                changes = filter(None, (_change(plan, action, entry, live[entry.identity]) for entry in some))
+                changes = filter(None, (_change(plan, action, entry, live[entry.identity], leaving) for entry in some))
                 plan.changes[_OPPOSITES[action]].extend(
                     sorted(changes, key=_columns) if action is Action.UPDATE else changes
                 )
@@ -81,12 +84,14 @@ def _up_to_limits(entries: Iterator[Entry]) -> Iterator[Entry]:
             return
 
 
-def _change(plan: TablePlan, done: Action, entry: Entry, rows: list[bytes]) -> Change | None:
+def _change(
+    plan: TablePlan, done: Action, entry: Entry, rows: list[bytes], leaving: Callable[[], set[int]]
+) -> Change | None:
     columns, now = plan.destination.columns, {line: place for place, line in (row.split(b"\t", 1) for row in rows)}
     as_repaired = next((line for line in now if checksum(line) == entry.after), None)
     if not now if done is Action.INSERT else entry.before in now:
         plan.account.left_alone["already as before the repair"] += 1
-    elif done is Action.DELETE and not now:
+    elif done is Action.DELETE and all(hash(place.decode()) in leaving() for place in now.values()):
         return Change(entry.identity, columns, entry.before)
     elif done is Action.DELETE or as_repaired is None:
         plan.account.skip(_OPPOSITES[done], entry.identity, "changed since the repair")

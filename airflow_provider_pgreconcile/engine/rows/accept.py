@@ -45,11 +45,6 @@ class Acceptances:
         pinned = f"SELECT accepted_key::VARCHAR || unnest(pinned) FROM {self._table()}"
         return f"({_KEY}::VARCHAR || {self._digest} IN ({pinned}))" if self._entries else "false"
 
-    @property
-    def names_key(self) -> str:
-        """SQL for whether a finding's key has an entry, whatever its values."""
-        return f"({_KEY} IN (SELECT accepted_key FROM {self._table()}))" if self._entries else "false"
-
     def reason(self, position: int) -> str:
         return self._entries[position].reason
 

@@ -28,7 +28,7 @@ def unjudged_counts_sql(entry: TableEntry, now: datetime, is_accepted: str) -> s
     # A fixed time is meant to leave its rows out for good.
     longest = max(entry.missing_grace, _LEAST_TIME_TO_STAY_FRESH).total_seconds()
     always_fresh = f"{_age(now)} > {longest}" if entry.until.age is not None else "false"
-    overdue = f"{reported} AND {_age(now)} >= {entry.missing_grace.total_seconds()} AND NOT {is_accepted}"
+    overdue = f"{reported} AND {_age(now)} > {entry.missing_grace.total_seconds()} AND NOT {is_accepted}"
     return f"count(*) FILTER ({fresh} AND ({reported} OR {always_fresh})), count(*) FILTER ({fresh} AND {overdue})"
 
 

@@ -188,7 +188,7 @@ class RowDiff:
     def _outcome(self) -> RowOutcome:
         look, recorder, unrecorded = self.look, self._recorder, self._unrecorded()
         keys = unrecorded + recorder.count + look.allowed.total()
-        still_emptied = self._past.still_emptied(recorder.tallies())
+        still_emptied = self._past.still_emptied(recorder.lacking_since)
         newly_emptied = self._past.newly_emptied(Both.of(lambda side: look.rows[side] + look.deleted[side]))
         emptied = [side for side in Side if side in still_emptied + newly_emptied]
         left_out = dict(recorder.left_out) | {
@@ -223,10 +223,10 @@ class RowDiff:
             sample_files=recorder.write_sample(),
             accepts_used=sorted(self._acceptances.used),
             pins=self._acceptances.pins,
-            baselines=[self._baseline(keys, emptied)],
+            baselines=[self._baseline(keys, emptied, None if newly_emptied else self._past.emptied_at)],
         )
 
-    def _baseline(self, keys: int, emptied: list[Side]) -> Baseline:
+    def _baseline(self, keys: int, emptied: list[Side], emptied_at: datetime | None) -> Baseline:
         return Baseline(
             pair=self._pair,
             run_id=self._unit.run.id,
@@ -237,6 +237,7 @@ class RowDiff:
             rows=self.look.rows,
             keys=keys,
             emptied=emptied,
+            emptied_at=emptied_at,
             open=self._recorder.open,
             files=list(self._recorder.open_files),
             routes=Sieve.of_routes(self._recorder.routes).bitmap() if self._recorder.routes else "",

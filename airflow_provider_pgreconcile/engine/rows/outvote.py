@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..findings import Sample
-from ..model import RowOutcome, Side, Status
+from ..model import Pair, RowOutcome, Side, Status
 from ..scratch import scratch_folder
 from ..store import Store
 from .stored import KEY_ID, REAL, read_findings, values_digest
@@ -14,10 +14,18 @@ from .workbench import Workbench
 
 def name_odd_ones(outcomes: Sequence[RowOutcome], store: Store, bench: Workbench) -> list[RowOutcome]:
     """For the outcomes of one unit. A target without a finding for a key holds what the source does."""
-    compared = [one for one in outcomes if one.method and not one.failure]
-    shapes = {(*one.method.key, None, *one.method.columns) for one in compared if one.method}
-    if len(compared) < 2 or len(shapes) > 1 or not any(one.count(Status.VALUE_MISMATCH) for one in compared):
-        return list(outcomes)
+    alike: dict[object, list[RowOutcome]] = {}
+    for one in outcomes:
+        if one.method and not one.failure:
+            alike.setdefault((*one.method.key, None, *one.method.columns), []).append(one)
+    voted = {pair: one for own in alike.values() for pair, one in _vote(own, store, bench).items()}
+    return [voted.get(outcome.pair, outcome) for outcome in outcomes]
+
+
+def _vote(compared: list[RowOutcome], store: Store, bench: Workbench) -> dict[Pair, RowOutcome]:
+    """Among targets that were compared by the same key and columns."""
+    if len(compared) < 2 or not any(one.count(Status.VALUE_MISMATCH) for one in compared):
+        return {}
     # Under allow_missing, a target without a finding may just lack the row, so only those with one have a vote.
     silent_agree = not any(Side.TARGET in one.method.allow_missing for one in compared if one.method)
     voted = {}
@@ -51,4 +59,4 @@ def name_odd_ones(outcomes: Sequence[RowOutcome], store: Store, bench: Workbench
                     for one in sample.findings
                 ]
                 store.write(path, Sample(findings=named).model_dump_json())
-    return [voted.get(outcome.pair, outcome) for outcome in outcomes]
+    return voted

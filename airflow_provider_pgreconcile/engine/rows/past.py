@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 
-from ..model import Baseline, Both, Scope, Side, Snapshot, Tally
+from ..model import Baseline, Both, Scope, Side, Snapshot
 from ..postgres.types import Type
-from ..sqltext import tokens, unquote_name
 from .comparison import Comparison
+from .plain import is_plain
 from .queries import ROUTES, Sieve
 
 _HALF_OF_ALL_XIDS = 2**31 - 10_000_000  # beyond it Postgres cannot order them; less a margin for the scan itself
-_PLAIN_WORDS = re.compile(r"and|or|not|is|null|true|false|in|i?like|between|distinct|from|[-+*/%<>=!(),]|[\d.]+")
-_STEADY_FUNCTIONS = ("md5", "sha256", "encode", "length", "octet_length", "coalesce")
-_MOVING_TIMES = re.compile(r"now|today|tomorrow|yesterday", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -52,12 +49,17 @@ class Past:
         last = self._last_of_these_rows
         return [side for side in Side if last and last.rows[side] and not rows[side]]
 
-    def still_emptied(self, tallies: list[Tally]) -> list[Side]:
+    def still_emptied(self, lacking_since: Mapping[Side, datetime]) -> list[Side]:
         """The sides that had lost all their rows, until the rows that were then missing are back."""
-        here = (baseline for baseline in self.baselines if baseline.scope.place == self.scope.place)
-        last = self._last_of_these_rows or next(here, None)
-        still_lacking = {tally.status.absent_from for tally in tallies if not (tally.is_new or tally.accepted)}
-        return [side for side in Side if last and side in last.emptied and side in still_lacking]
+        last, then = self._last_here, self.emptied_at
+        return [
+            side for side, since in lacking_since.items() if last and side in last.emptied and then and since <= then
+        ]
+
+    @property
+    def emptied_at(self) -> datetime | None:
+        last = self._last_here
+        return (last.emptied_at or last.taken_at) if last and last.emptied else None
 
     def sees_as_tonight(self, baseline: Baseline) -> bool:
         """Whether the same rows would have had the same cells and digests."""
@@ -112,26 +114,18 @@ class Past:
     def _last_of_these_rows(self) -> Baseline | None:
         return next((baseline for baseline in self.baselines if self.scope.has_rows_of(baseline.scope)), None)
 
+    @property
+    def _last_here(self) -> Baseline | None:
+        here = (baseline for baseline in self.baselines if baseline.scope.place == self.scope.place)
+        return self._last_of_these_rows or next(here, None)
+
     @cached_property
     def _may_drift(self) -> bool:
         """Whether a row might change, or enter or leave the filter, without being written."""
         comparison = self.comparison
-        columns = {name for table in comparison.pairing.stored for name in table.columns}
         computed = (sql for both in comparison.computed.values() for sql in both)
-        for condition in filter(None, [*comparison.filters, *comparison.deleted, *computed]):
-            words = tokens(condition)
-            for word, following in zip(words, [*words[1:], ""], strict=True):
-                name = unquote_name(word) if word.startswith('"') else word.lower()
-                is_column = name in columns and following != "(" and not _is_value_keyword(word)
-                is_literal = word.startswith("'") and not _MOVING_TIMES.search(word)
-                is_steady = name in _STEADY_FUNCTIONS and following == "("
-                if not (is_column or is_literal or is_steady or _PLAIN_WORDS.fullmatch(word.lower())):
-                    return True
-        return False
-
-
-def _is_value_keyword(word: str) -> bool:
-    return word.lower().startswith(("current_", "localtime")) or word.lower() in ("select", "table", "user")
+        texts = filter(None, [*comparison.filters, *comparison.deleted, *computed])
+        return not all(is_plain(sql, comparison.pairing.stored) for sql in texts)
 
 
 def _names_an_object(parts: Iterable[Type]) -> bool:

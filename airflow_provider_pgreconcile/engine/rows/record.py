@@ -47,7 +47,7 @@ class Recorder:
         self._metadata = f"{{format_version: '{FORMAT_VERSION}', pgreconcile: {quote_text(json.dumps(about))}}}"
         self._rows_per_group = max(_CELLS_PER_ROW_GROUP // len(comparison.fields), 1)
         self._in_grace = in_grace_sql(comparison.entry, now)
-        self._unjudged = unjudged_counts_sql(comparison.entry, now, acceptances.names_key)
+        self._now = now
         self._counts: Counter[Tally] = Counter()
         self._sample: dict[Status, list[Finding]] = {}
         self._documents = {field.name for field in comparison.fields if field.forms.source.is_json}
@@ -60,6 +60,7 @@ class Recorder:
         self.source_keys_found = 0
         self.count = 0  # of all that were recorded
         self.open = 0  # real findings that this run or an earlier one reported
+        self.lacking_since: dict[Side, datetime] = {}  # of the oldest missing row that is not accepted
         self.settled = 0
         self.unjudged = self.unjudged_overdue = 0
         self.left_out: dict[LeftOut, int] = Counter()
@@ -96,12 +97,13 @@ class Recorder:
         """Returns the gravest severity for each status that is reported, and whether any finding is real."""
         gravest: dict[Status, Severity] = {}
         any_real = False
+        unjudged_counts = unjudged_counts_sql(self._comparison.entry, self._now, self._acceptances.would_accept)
         for status, severity, state, changed_on, in_grace, accepted, left_out, *counts in desk.run(f"""
             SELECT status, severity, state, changed_on, {self._in_grace}, accepted, left_out, count(*),
                    bitstring_agg(route, {FIRST_ROUTE}, {FIRST_ROUTE + ROUTES - 1})::VARCHAR,
-                   {self._unjudged}, count(nullif(source_rows, 0)), sum(source_rows), sum(target_rows)
+                   {unjudged_counts}, min(first_seen), count(nullif(source_rows, 0)), sum(source_rows), sum(target_rows)
             FROM {findings} GROUP BY 1, 2, 3, 4, 5, 6, 7"""):
-            count, routes, unjudged, unjudged_overdue, source_keys, *rows = counts
+            count, routes, unjudged, unjudged_overdue, first_seen, source_keys, *rows = counts
             self.unjudged += unjudged
             self.unjudged_overdue += unjudged_overdue
             self.count += count
@@ -117,6 +119,9 @@ class Recorder:
             else:
                 kind = {"status": status, "severity": severity, "changed_on": changed_on, "accepted": accepted}
                 self._counts[Tally(**kind, is_new=state == "new", in_grace=in_grace, count=0)] += count
+                if (side := Status(status).absent_from) and not accepted:
+                    since = first_seen.replace(tzinfo=timezone.utc)
+                    self.lacking_since[side] = min(since, self.lacking_since.get(side, since))
                 so_far = gravest.get(Status(status), Severity.LOW)
                 gravest[Status(status)] = max(so_far, Severity(severity), key=lambda one: one.rank)
         if Status.VALUE_MISMATCH in gravest:

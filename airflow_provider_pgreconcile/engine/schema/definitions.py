@@ -24,7 +24,10 @@ FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace, LATERAL (
     WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
   UNION ALL
     -- Postgres 18 lists NOT NULL here too, and a foreign key has a copy for each partition that it refers to.
-    SELECT 'constraint', NULL, pg_get_constraintdef(k.oid) FROM pg_constraint k
+    SELECT 'constraint', NULL, concat(
+        (SELECT 'DISABLED ' FROM pg_trigger WHERE tgconstraint = k.oid AND tgenabled IN ('D', 'R') LIMIT 1),
+        pg_get_constraintdef(k.oid))
+    FROM pg_constraint k
     WHERE k.conrelid = c.oid AND k.contype IN ('c', 'f', 'p', 'u', 'x')
       AND NOT EXISTS (SELECT FROM pg_constraint whole WHERE whole.oid = k.conparentid AND whole.conrelid = c.oid)
   UNION ALL
@@ -64,7 +67,10 @@ _NOT_PART_OF_ANOTHER_OBJECT = """NOT EXISTS (
 
 _OBJECTS_QUERY = f"""
 SELECT 'view', n.nspname::text, o.relname::text,
-       concat(CASE o.relkind WHEN 'm' THEN 'MATERIALIZED' END, pg_get_viewdef(o.oid))
+       concat(CASE o.relkind WHEN 'm' THEN 'MATERIALIZED' ELSE (
+           SELECT string_agg(option, ' ' ORDER BY option COLLATE "C")
+           FROM unnest(o.reloptions) own, regexp_replace(own, '=(on|yes|1)$', '=true') option
+           WHERE option !~ '=(false|off|no|0)$') END, ' ', pg_get_viewdef(o.oid))
 FROM pg_class o JOIN pg_namespace n ON n.oid = o.relnamespace
 WHERE o.relkind IN ('v', 'm') AND n.nspname::text IN ({{schemas}}) AND {_NOT_PART_OF_ANOTHER_OBJECT}
 UNION ALL

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ..config import TableEntry
-from ..model import Both, Drift, Side, TableName
-from ..names import TableReference
+from ..listing import is_excluded
+from ..model import Both, Drift, Side, TableName, digest
 from ..postgres.catalog import Catalog
 from .definitions import SchemaObject, read_objects
 from .spelling import Spelling
@@ -13,18 +13,18 @@ from .spelling import Spelling
 def objects_in_scope(entry: TableEntry, side: Side, catalog: Catalog) -> list[SchemaObject]:
     schema = entry.reference(side).schema
     wanted = schema.matches if schema else catalog.server.search_path.__contains__
-    excluded = [TableReference.parse(typed) for typed in entry.exclude_tables]
+    found = read_objects(catalog, wanted, all_extensions=bool(schema and schema.text == "*"))
+    views = {TableName(one.schema, one.name) for one in found if one.kind == "view"}
     return [
-        found
-        for found in read_objects(catalog, wanted, all_extensions=bool(schema and schema.text == "*"))
-        if found.kind != "view" or not any(name.matches(TableName(found.schema, found.name)) for name in excluded)
+        one for one in found if one.kind != "view" or not is_excluded(TableName(one.schema, one.name), entry, views)
     ]
 
 
 def object_drift(target: str, objects: Both[list[SchemaObject]], spelling: Spelling) -> list[Drift]:
-    def drift(found: SchemaObject, detail: str) -> Drift:
+    def drift(found: SchemaObject, detail: str, version: str = "") -> Drift:
         table = str(TableName(found.schema, found.name)) if found.kind == "view" else None
-        return Drift(target=target, kind=found.kind, table=table, detail=detail if table else f"{found} {detail}")
+        detail = detail if table else f"{found} {detail}"
+        return Drift(target=target, kind=found.kind, table=table, detail=detail, version=version)
 
     spare: dict[tuple[str, str], list[SchemaObject]] = {}
     for found in objects.target:
@@ -41,7 +41,9 @@ def object_drift(target: str, objects: Both[list[SchemaObject]], spelling: Spell
         # Each major version of Postgres ships its own versions of its extensions.
         comparable = found.kind != "extension" or len(set(spelling.versions)) == 1
         if comparable and not spelling.same(found.definition, twin.definition):
-            result.append(drift(found, "is defined differently on the target"))
+            result.append(
+                drift(found, "is defined differently on the target", digest(found.definition, twin.definition))
+            )
     return result + [drift(found, "exists only on the target") for left in spare.values() for found in left]
 
 

@@ -63,12 +63,12 @@ def conclude(
             checks.append(judge_aggregate(config.check_named(found.pair.check), found))
 
     drift = of_unchecked + [(config.tables[n], accepted.mark(items)) for n, items in plan.drift.items()]
-    for pair in compared:
-        accepted.close(pair)
+    accepted.close(compared, _seen_whole(plan, set(compared)))
     reasons += _outside_tables(plan, drift)
     verdicts = [reason.verdict for reason in reasons] + [table.verdict for table in tables]
     if not (plan.is_partial or attendance.offline or Verdict.ERROR in verdicts):
         notes += _unused_accepts(config, plan, accepted.used.union(*(table.rows.accepts_used for table in tables)))
+    notes += _uncounted(plan)
     notes += _expired_accepts(config, plan)
     notes += ["Rows that a policy hides from the role were not seen (allow_row_security)."] * config.allow_row_security
     if plan.is_partial and not plan.run.is_recheck:
@@ -127,16 +127,29 @@ def _absent(kind: type[AnyOutcome], pair: Pair, step: str) -> AnyOutcome:
     return kind(pair=pair, failure=Failure(message=message))
 
 
+def _seen_whole(plan: Plan, compared: set[Pair]) -> set[str]:
+    """The targets of which every table was compared."""
+    if plan.is_partial or plan.failure:
+        return set()
+    planned = [
+        *(unit.pair(target) for unit in plan.units for target in unit.targets),
+        *(one.pair for one in plan.unresolved),
+    ]
+    return set(plan.targets) - plan.target_failures.keys() - {pair.target for pair in planned if pair not in compared}
+
+
 def _outside_tables(plan: Plan, drift: Sequence[tuple[Policy, list[Drift]]]) -> Iterator[Reason]:
     for policy, items in drift:
         for target in plan.targets:
             own = [item for item in items if item.target == target]
             for reason in drift_reasons(policy, own):
                 yield reason.model_copy(update={"text": on_target(reason.text, target), "target": target})
+
+
+def _uncounted(plan: Plan) -> Iterator[str]:
     for one in plan.unassigned:
         if one.failure:
-            text = f"Cannot count the rows of {one.table} that are in no target's slice. {one.failure.message}"
-            yield Reason(verdict=Verdict.ERROR, text=text)
+            yield f"Cannot count the rows of {one.table} that are in no target's slice. {one.failure.message}"
 
 
 def _unused_accepts(config: Config, plan: Plan, used: set[int]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date
 
 from ..config import Accept, Policy
@@ -22,22 +22,22 @@ class AcceptedDrift:
     def mark(self, drift: Sequence[Drift]) -> list[Drift]:
         return [item.model_copy(update={"accepted": self._reason(item)}) for item in drift]
 
-    def close(self, pair: Pair) -> None:
-        """Follows `mark`. An entry that met no drift in this table holds for none that comes later."""
-        for entry in (
-            entry for entry in self._entries.values() if not entry.key and entry.covers(pair.target, pair.source_table)
-        ):
-            self.pins.setdefault(entry.pin_id(pair.target, pair.source_table), Pin(values=[], expires=entry.expires))
+    def close(self, pairs: Sequence[Pair], targets: Collection[str]) -> None:
+        """Follows `mark`. An entry holds for no drift that comes later, in these tables or on these targets."""
+        for entry in (entry for entry in self._entries.values() if not entry.key):
+            places = [(one.target, one.source_table) for one in pairs if entry.covers(one.target, one.source_table)]
+            for place in (*places, *((target,) for target in targets)):
+                self.pins.setdefault(entry.pin_id(*place), Pin(values=[], expires=entry.expires))
 
     def _reason(self, item: Drift) -> str | None:
-        reason, values = None, digest(item.kind, item.column, item.detail)
+        reason, values = None, digest(item.kind, item.column, item.detail, item.version)
         for position, entry in self._entries.items():
             if entry.covers_drift(item):
                 self.used.add(position)
                 name = entry.pin_id(item.target, item.table)
-                if name not in self._earlier:
+                if name not in self._earlier and entry.pin_id(item.target) not in self._earlier:
                     self.pins.setdefault(name, Pin(values=[], expires=entry.expires)).values.append(values)
-                if values in (self._earlier.get(name) or self.pins[name]).values:
+                if (pin := self._earlier.get(name) or self.pins.get(name)) and values in pin.values:
                     reason = entry.reason
         return reason
 

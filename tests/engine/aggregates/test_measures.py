@@ -61,6 +61,12 @@ def test_text_has_one_order_whatever_the_collations(dbs):
     assert check(dbs, measures={"last": "max(name)", "all": "string_agg(name, '' ORDER BY name)"}).verdict == "pass"
 
 
+def test_a_measure_still_knows_the_case_of_every_letter(dbs):
+    table = """CREATE TABLE t (city text COLLATE "en-x-icu", n int); INSERT INTO t VALUES ('ÉVRY', {})"""
+    dbs.load("", table.format(1), table.format(9))
+    assert check(dbs, measures={"n": "sum(n) FILTER (WHERE city ILIKE 'évry')"}).verdict == "fail"
+
+
 def test_a_masked_column_shows_neither_through_an_excluded_one_nor_through_a_window(dbs):
     dbs.load("CREATE TABLE t (salary int, born date)", "INSERT INTO t VALUES (98765, '2027-03-08')")
     masks = {"salary": {"mask": True}, "born": {"mask": True}}

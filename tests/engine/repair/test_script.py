@@ -1,3 +1,4 @@
+import psycopg
 import pytest
 
 from tests.engine.repair.test_guards import t
@@ -34,6 +35,28 @@ def test_an_insert_runs_once_and_in_the_databases_own_zone(dbs, script):
     for _ in range(2):
         dbs.target.sql(text)
     assert dbs.target.contents() == {"t": ["(1,A,Asia/Tokyo)"]}
+
+
+def test_an_insert_waits_for_the_delete_that_frees_its_key(dbs, script):
+    dbs.load(
+        "CREATE TABLE t (id int PRIMARY KEY, v text)",
+        "INSERT INTO t VALUES (1, 'new')",
+        "INSERT INTO t VALUES (1, 'old')",
+    )
+    dbs.config_file(t(key_columns=["id", "v"]))
+    dbs.target.sql(script())
+    assert dbs.target.contents() == {"t": ["(1,new)"]}
+
+
+@pytest.mark.parametrize("held", ["", "INSERT INTO t VALUES (1, 'x')"])
+def test_it_stops_at_a_row_that_would_leave_the_filter_and_at_no_other(dbs, script, held):
+    dbs.load("CREATE TABLE t (id int PRIMARY KEY, org text)", "INSERT INTO t VALUES (1, 'it''s $$')", held)
+    dbs.config_file(t(target_where="org = 'x'"))
+    with pytest.raises(psycopg.errors.RaiseException, match="not within the filter"):
+        dbs.target.sql(script())
+    dbs.config_file(t(target_where="org <> ''"))
+    dbs.target.sql(script())
+    assert dbs.target.contents() == dbs.source.contents()
 
 
 def test_it_does_not_mix_one_targets_new_tables_with_anothers_rows(make_fleet, command):

@@ -32,6 +32,39 @@ def test_no_write_puts_a_row_out_of_sight(dbs, command, conditions, held):
     assert (list(done.tables[0]["skipped"].values()), dbs.target.contents()) == ([2], {"t": held})
 
 
+def test_a_filter_that_calls_a_function_is_checked_on_a_first_copy_too(dbs, command):
+    function = "CREATE FUNCTION mine(int) RETURNS bool LANGUAGE sql AS 'SELECT $1 = {}';"
+    dbs.load("CREATE TABLE t (id int PRIMARY KEY)", function.format(1) + "INSERT INTO t VALUES (1)", function.format(2))
+    dbs.config_file(t(where="mine(id)"))
+    assert (command("sync", "--apply").code, dbs.target.contents()) == (1, {"t": []})
+
+
+def test_a_trigger_that_writes_its_row_again_does_not_hide_it(dbs, command):
+    dbs.load(
+        "CREATE TABLE t (id int PRIMARY KEY, v int, touched bool); INSERT INTO t VALUES (1, 1)",
+        "UPDATE t SET v = 2; INSERT INTO t VALUES (2, 2)",
+        """CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS
+            'BEGIN UPDATE t SET touched = true WHERE id = NEW.id; RETURN NULL; END';
+        CREATE TRIGGER touch AFTER INSERT OR UPDATE OF v ON t FOR EACH ROW EXECUTE FUNCTION touch()""",
+    ).config_file(t(columns="v", where="v > 0"))
+    assert (command("sync", *MIRROR).code, dbs.target.contents()) == (0, {"t": ["(1,2,t)", "(2,2,t)"]})
+
+
+@pytest.mark.parametrize(
+    ("table", "entry"),
+    [
+        ("CREATE TABLE t (id int PRIMARY KEY, v text)", t(key_columns=["id", "v"])),
+        ("CREATE TABLE t (id int, v text)", t(key_columns="id", deleted_when="v = 'gone'")),
+    ],
+)
+def test_undo_restores_a_row_whose_key_another_holds(dbs, command, table, entry):
+    held = "INSERT INTO t VALUES (1, 'old'), (2, 'old'); INSERT INTO t VALUES (2, 'gone') ON CONFLICT DO NOTHING"
+    dbs.load(table, "INSERT INTO t VALUES (1, 'new')", held).config_file(entry)
+    before, repair = dbs.target.contents(), command("sync", *MIRROR)
+    assert dbs.target.sql("SELECT v FROM t WHERE v <> 'gone'") == [("new",)]
+    assert (command("undo", "--repair", repair.id, "--apply").code, dbs.target.contents()) == (0, before)
+
+
 def test_a_row_that_has_moved_to_another_entrys_slice_follows(dbs, command):
     dbs.load(
         "CREATE TABLE t (id int PRIMARY KEY, region text)",

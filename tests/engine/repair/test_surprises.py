@@ -106,9 +106,13 @@ def test_a_sequence_keeps_to_its_own_numbers(dbs, command, step, following):
     assert dbs.target.sql("INSERT INTO t DEFAULT VALUES RETURNING id") == [(following,)]
 
 
-def test_a_column_that_is_compared_by_digest_is_not_inserted_empty(dbs, command):
+@pytest.mark.parametrize(
+    "entry",
+    [{"computed": {"photo": "md5(photo)"}}, {"computed": {"digest": "md5(t.photo)"}, "exclude_columns": "photo"}],
+)
+def test_a_column_that_is_compared_by_digest_is_not_inserted_empty(dbs, command, entry):
     dbs.load("CREATE TABLE t (id int PRIMARY KEY, photo text)", "INSERT INTO t VALUES (1, 'p')")
-    dbs.config_file(t(computed={"photo": "md5(photo)"}))
+    dbs.config_file(t(**entry))
     assert "add it to copy_columns" in command("sync", "--apply").tables[0]["error"]
-    dbs.config_file(t(computed={"photo": "md5(photo)"}, copy_columns="photo"))
+    dbs.config_file(t(**entry, copy_columns="photo"))
     assert (command("sync", "--apply").code, dbs.target.contents()) == (0, {"t": ["(1,p)"]})

@@ -72,6 +72,13 @@ def test_a_row_that_is_touched_every_night_cannot_hide_a_difference(dbs, reporte
         assert dbs.audit(ENTRY, at=night(number), accept=entries).verdict == verdict
 
 
+def test_nor_can_it_hide_that_an_accepted_finding_has_changed(dbs):
+    known = {"accept": [{"table": "t", "key": 1, "reason": "Known", "expires": night(9).date()}]}
+    dbs.load(ROWS, target="UPDATE t SET v = 'known' WHERE id = 1").audit(ENTRY, at=night(0), **known)
+    dbs.target.sql(edit(1, night(5)))
+    assert dbs.audit(ENTRY, at=night(5), **known).verdict == "fail"
+
+
 def test_a_row_whose_every_edit_arrives_does_not_grow_old(dbs):
     dbs.load(ROWS).audit(ENTRY, at=night(0))
     for number in (1, 3, 5):

@@ -176,3 +176,19 @@ def test_a_mapping_excuses_only_its_own_table_and_only_the_mapped_name(dbs):
 def test_an_excluded_column_hides_no_function_of_its_name(dbs):
     dbs.load("CREATE TABLE t (a text, lower int, btree int)", source="CREATE INDEX ON t (lower(a))")
     assert dbs.audit({"source_table": "t", "exclude_columns": ["lower", "btree"]}).drift == [("index", "public.t")]
+
+
+def test_a_foreign_key_that_was_left_disabled_and_a_views_lost_barrier(dbs):
+    dbs.load(
+        """CREATE TABLE t (id int PRIMARY KEY, boss int REFERENCES t);
+        CREATE VIEW lost WITH (security_barrier) AS TABLE t; CREATE VIEW kept WITH (security_barrier) AS TABLE t""",
+        target="""ALTER TABLE t DISABLE TRIGGER ALL;
+        ALTER VIEW lost RESET (security_barrier); ALTER VIEW kept SET (security_barrier = on)""",
+    )
+    assert set(dbs.audit("public.*").drift) == {("constraint", "public.t"), ("view", "public.lost")}
+
+
+def test_an_excluded_view_is_excluded_in_the_schema_that_it_moved_to(dbs):
+    objects = "CREATE SCHEMA {0}; CREATE TABLE {0}.t (id int); CREATE VIEW {0}.v AS SELECT 1"
+    dbs.load("", objects.format("old"), objects.format("new"))
+    assert dbs.audit({"source_table": "old.*", "target_table": "new.*", "exclude_tables": "old.v"}).drift == []
