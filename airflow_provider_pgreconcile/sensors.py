@@ -16,9 +16,8 @@ from .operators.diff import DiffOperator, PgSchemaDiffOperator, PgTableDiffOpera
 from .operators.verdict import VerdictOperator
 
 if TYPE_CHECKING:
-    from .engine.audit import Audit
     from .engine.config import Config
-    from .engine.model import Drift, Failure, Outcome, Plan, Unit
+    from .engine.model import Drift, Failure, Outcome, Plan
 
 _STARTED_KEY = "waiting_since"
 
@@ -59,7 +58,7 @@ class DiffSensor(DiffOperator, VerdictOperator, BaseSensorOperator):
         for failure in failures:
             if failure.lasting or (self.units and not failure.is_transient):
                 raise_failure(failure)
-        if failures or not outcomes:
+        if failures or not (outcomes or self.units):  # only a table's first shard has a schema to compare
             self.log.info("Cannot tell yet: %s", failures[0].message if failures else "there is no table to compare.")
             return False
         today = datetime.now(timezone.utc).date()
@@ -133,10 +132,6 @@ class PgSchemaDiffSensor(DiffSensor, PgSchemaDiffOperator):
 
 class PgTableDiffSensor(DiffSensor, PgTableDiffOperator):
     """Waits until no row is missing or mismatched, but for those that the config accepts or leaves out."""
-
-    def compare(self, audit: Audit, units: list[Unit]) -> Sequence[Outcome]:
-        """On its own it also reads the schemas, since a column that the target lacks goes uncompared."""
-        return [*super().compare(audit, units), *(() if self.units else audit.compare_schemas(units))]
 
     def agree(self, outcomes: Sequence[Outcome], drift: Sequence[Drift]) -> bool:
         tallies = (tally for outcome in outcomes for tally in getattr(outcome, "tallies", ()))

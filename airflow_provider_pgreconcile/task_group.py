@@ -1,12 +1,11 @@
 from __future__ import annotations
 
-from collections import UserDict
 from collections.abc import Mapping
 from datetime import timedelta
 from inspect import signature
 from typing import Any
 
-from airflow.sdk import BaseOperator, TaskGroup
+from airflow.sdk import BaseOperator, TaskGroup, TriggerRule
 
 from .operators import (
     PgAggregateCheckOperator,
@@ -16,13 +15,6 @@ from .operators import (
     PgTableDiffOperator,
 )
 from .sensors import PgSchemaDiffSensor, PgTableDiffSensor
-
-
-class _PrivateConfig(UserDict[str, Any]):
-    """Airflow stores a mapped task's arguments in its database: a dict whole, but any other object as its text."""
-
-    def __repr__(self) -> str:
-        return "(a config, which may hold passwords)"
 
 
 class PgReconcileTaskGroup(TaskGroup):
@@ -55,8 +47,6 @@ class PgReconcileTaskGroup(TaskGroup):
         # The first task decides when the group starts, and the last one speaks for it.
         first = {key: kwargs.pop(key) for key in ("trigger_rule",) if key in kwargs}
         last = {key: kwargs.pop(key) for key in ("outlets",) if key in kwargs} | dict(report_args or {})
-        if isinstance(kwargs.get("config"), Mapping):
-            kwargs["config"] = _PrivateConfig(kwargs["config"])
         shared = {"task_group": self, "dag": self.dag, **kwargs}
         mapped = shared | dict(mapped_args or {})
 
@@ -78,9 +68,12 @@ class PgReconcileTaskGroup(TaskGroup):
         self.report = PgReconcileReportOperator(task_id="report", **shared | last)
         self.report.set_upstream([self.schema_diff, self.table_diff])
 
-        config = kwargs.get("config") or {}
-        if kwargs.get("aggregates") or not isinstance(config, Mapping) or config.get("aggregates"):
+        config = self.plan.config or {}  # the plan's, since they may come from default_args
+        if self.plan.aggregates or not isinstance(config, Mapping) or config.get("aggregates"):
             airflows_own = {key: value for key, value in kwargs.items() if key in signature(BaseOperator).parameters}
             checks = PgAggregateCheckOperator.partial(task_id="aggregate_check", **mapped)
-            self.aggregate_check = checks.expand(units=self.plan.aggregate_checks(**airflows_own))
+            items = self.plan.aggregate_checks(trigger_rule=TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS, **airflows_own)
+            if wait_for_sync is not None:
+                items.set_upstream([self.schema_diff, self.table_diff])
+            self.aggregate_check = checks.expand(units=items)
             self.report.set_upstream(self.aggregate_check)

@@ -1,12 +1,12 @@
 from __future__ import annotations
 
 import os
-from collections import deque
+from collections import UserDict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn
 from urllib.parse import urlsplit
 
 from airflow.sdk import BaseOperator, Context, ObjectStoragePath
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from ..engine.model import Failure, Run
     from ..engine.store import Store
 
-T = TypeVar("T")
-
 _SECONDS_BETWEEN_LOG_LINES = 15
 # Arguments that are keys of the config too.
 _CONFIG_KEYS = (
@@ -30,6 +28,13 @@ _CONFIG_KEYS = (
     *("max_connections", "max_parallel_workers", "statement_timeout", "lock_timeout", "stall_timeout"),
     "allow_row_security",
 )
+
+
+class _PrivateConfig(UserDict[str, Any]):
+    """Airflow stores a mapped task's arguments in its database: a dict whole, but any other object as its text."""
+
+    def __repr__(self) -> str:
+        return "(a config, which may hold passwords)"
 
 
 class AuditOperator(BaseOperator):
@@ -120,6 +125,12 @@ class AuditOperator(BaseOperator):
         self._config: FullConfig | None = None
         self._audit: Audit | None = None
 
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        if isinstance(kwargs.get("config"), Mapping):
+            kwargs["config"] = _PrivateConfig(kwargs["config"])
+        return super().partial(**kwargs)
+
     def check_not_killed(self) -> None:
         """SIGTERM raises nothing, so a task would otherwise go on to its next query."""
         if self._is_killed:
@@ -151,11 +162,12 @@ class AuditOperator(BaseOperator):
         self._config = load_config(source, overrides, name=self.default_name)
         return self._config
 
-    def nearest_upstream(self, *kinds: type[T]) -> T | None:
+    def nearest_upstream(self, *kinds: type[AuditOperator]) -> Any:
+        """A task of one of these classes, or a mapped task that stands in for one."""
         waiting, seen = deque(self.upstream_list if self.get_dag() else ()), set()
         while waiting:
             task = waiting.popleft()
-            if isinstance(task, kinds):
+            if stands_for(task, *kinds):
                 return task
             if task.task_id not in seen:
                 seen.add(task.task_id)
@@ -227,6 +239,11 @@ class AuditOperator(BaseOperator):
             given = {key: str(value) for key in defaults if (value := getattr(self, key))}
             return defaults | given | error.location
         return {"name": config.name, "output_dir": config.output_dir}
+
+
+def stands_for(task: Any, *kinds: type[AuditOperator]) -> bool:
+    """A mapped task is known by its class, and not as an instance."""
+    return isinstance(task.operator_class, type) and issubclass(task.operator_class, kinds)
 
 
 def _date_of_run(context: Context) -> datetime | None:

@@ -52,7 +52,11 @@ class PgRepairOperator(AuditOperator):
     @property
     def default_name(self) -> str:
         audit = self._audit_upstream()
-        return (audit.name or audit.default_name) if audit else super().default_name
+        if audit is None:
+            return super().default_name
+        if isinstance(audit, AuditOperator):
+            return audit.name or audit.default_name
+        return audit.partial_kwargs.get("name") or f"{self.dag_id}.{audit.task_id}"
 
     def execute(self, context: Context) -> dict[str, Any]:
         from ..engine.repair.run import Repair
@@ -94,10 +98,15 @@ class PgRepairOperator(AuditOperator):
         audit = self._audit_upstream()
         if self.audit_run_id or not audit:
             return self.audit_run_id
-        summary = context["ti"].xcom_pull(task_ids=audit.task_id, key=SUMMARY_KEY)
+        instance = context["ti"]
+        is_mapped = not isinstance(audit, AuditOperator) or audit.get_closest_mapped_task_group()
+        if is_mapped and instance.map_index == -1:
+            raise AuditError(f"{audit.task_id} is mapped. Map the repair in the same way, or set audit_run_id.")
+        index = instance.map_index if is_mapped else -1
+        summary = instance.xcom_pull(task_ids=audit.task_id, key=SUMMARY_KEY, map_indexes=index)
         if not summary:
             raise AuditError(f"{audit.task_id} left no run to repair. See its log.")
         return str(summary["run_id"])
 
-    def _audit_upstream(self) -> AuditOperator | None:
+    def _audit_upstream(self) -> Any:
         return self.nearest_upstream(PgReconcileReportOperator, PgReconcileOperator)

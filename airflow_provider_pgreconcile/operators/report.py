@@ -6,6 +6,7 @@ from airflow.sdk import Context, TriggerRule
 from airflow.sdk.exceptions import AirflowSkipException
 
 from ..engine.errors import AuditError
+from .base import stands_for
 from .diff import DiffOperator, PgAggregateCheckOperator, PgSchemaDiffOperator, PgTableDiffOperator
 from .plan import PLAN_KEY, PgReconcilePlanOperator
 from .verdict import VerdictOperator
@@ -40,10 +41,16 @@ class PgReconcileReportOperator(VerdictOperator):
         from ..engine.verdict import conclude
 
         planner = self._planner()
-        stored = planner and context["ti"].xcom_pull(task_ids=planner.task_id, key=PLAN_KEY)
+        states = self._states(context, planner.task_id) if planner else set()
+        if states == {"skipped"}:
+            raise AirflowSkipException("The DAG skipped this audit.")
+        # Airflow 3.2 keeps the XCom of a task that was cleared, and then never started.
+        stored = (
+            planner
+            and "upstream_failed" not in states
+            and context["ti"].xcom_pull(task_ids=planner.task_id, key=PLAN_KEY)
+        )
         if not stored:
-            if planner and self._was_skipped(context, planner.task_id):
-                raise AirflowSkipException("The DAG skipped this audit.")
             remedy = f"See why {planner.task_id} did not run." if planner else "Put a PgReconcilePlanOperator upstream."
             return AuditResult(run=self.new_run(context)).with_error(
                 AuditError(f"There is no plan, so nothing was checked. {remedy}")
@@ -60,10 +67,10 @@ class PgReconcileReportOperator(VerdictOperator):
         except AuditError as error:
             return AuditResult(run=plan.run).with_error(error)
 
-    def _was_skipped(self, context: Context, task_id: str) -> bool:
+    def _states(self, context: Context, task_id: str) -> set[str]:
         ti = context["ti"]
         states = ti.get_task_states(dag_id=ti.dag_id, task_ids=[task_id], run_ids=[ti.run_id])
-        return set(states[ti.run_id].values()) == {"skipped"}
+        return set(states[ti.run_id].values())
 
     def _pull(self, context: Context, plan: Plan, step: type[DiffOperator]) -> list[dict[str, Any]]:
         outcomes = []
@@ -73,9 +80,7 @@ class PgReconcileReportOperator(VerdictOperator):
             self.get_flat_relatives(upstream=True), key=lambda task: len(task.get_flat_relative_ids(upstream=True))
         )
         for task in upstream if planned else ():
-            # A mapped task stands in for its operator, so it is known by its class and not as an instance.
-            operator = task.operator_class
-            if isinstance(operator, type) and issubclass(operator, step):
+            if stands_for(task, step):
                 pulled = context["ti"].xcom_pull(task_ids=task.task_id, key=step.xcom_key)
                 for pushed in [pulled] if isinstance(pulled, dict) else pulled or ():
                     if pushed and pushed["run_id"] == plan.run.id:
@@ -83,4 +88,5 @@ class PgReconcileReportOperator(VerdictOperator):
         return outcomes
 
     def _planner(self) -> PgReconcilePlanOperator | None:
-        return self.nearest_upstream(PgReconcilePlanOperator)
+        planner = self.nearest_upstream(PgReconcilePlanOperator)
+        return planner if isinstance(planner, PgReconcilePlanOperator) else None

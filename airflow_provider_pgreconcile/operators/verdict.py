@@ -94,6 +94,8 @@ class VerdictOperator(AuditOperator):
             return publish(result, store, keep_runs)
         # Airflow's own database outlives a worker's disk, so it can tell a first run from one whose history is lost.
         marker = f"pgreconcile.last_run.{safe_name(self.dag_id)}.{safe_name(result.run.name)}"
+        if (index := context["ti"].map_index) is not None and index >= 0:  # each may have an output_dir of its own
+            marker += f".{index}"
         commands = {"Run the audit again": shlex.join(["airflow", "dags", "trigger", self.dag_id])}
         report = publish(result, store, keep_runs, Variable.get(marker, default=None), commands)
         if report.html_location:

@@ -1,5 +1,11 @@
 import pytest
 
+from airflow_provider_pgreconcile.connections import direct_connectors
+from airflow_provider_pgreconcile.engine.audit import Audit
+from airflow_provider_pgreconcile.engine.config import load_config
+from airflow_provider_pgreconcile.engine.store import Store, new_run
+from airflow_provider_pgreconcile.engine.verdict import conclude
+
 ROWS = """CREATE TABLE t (id int PRIMARY KEY, grade text, note text);
           INSERT INTO t SELECT n, 'minor', '' FROM generate_series(1, 400) n"""
 SEVERITIES = {"source_table": "t", "column_settings": {"grade": {"severity": "high"}, "note": {"severity": "low"}}}
@@ -54,3 +60,15 @@ def test_without_a_key_rows_missing_on_both_sides_get_no_grace(dbs):
 def test_a_duplicate_key_is_as_grave_as_the_gravest_column(dbs):
     dbs.load(ROWS, target="ALTER TABLE t DROP CONSTRAINT t_pkey; INSERT INTO t VALUES (1, 'major', '')")
     assert dbs.audit(SEVERITIES, fail_on="high").verdict == "fail"
+
+
+def test_a_column_that_arrives_between_the_two_diffs_does_not_pass_unchecked(dbs):
+    config = load_config(dbs.load("CREATE TABLE t (id int)", source="ALTER TABLE t ADD late int").settings())
+    store, run = Store.at(config.output_dir, config.name), new_run(config.name)
+    store.start(run)
+    with Audit(config, direct_connectors(config), store) as audit:
+        plan = audit.plan(run)
+        rows = audit.compare_rows(plan.units)
+    dbs.target.sql("ALTER TABLE t ADD late int")
+    with Audit(config, direct_connectors(config), store) as audit:
+        assert conclude(config, plan, audit.compare_schemas(plan.units), rows).verdict == "fail"

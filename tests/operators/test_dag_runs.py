@@ -124,7 +124,18 @@ def test_a_fleet_given_as_connections(run_dag, make_fleet):
     assert (run.state, [one["verdict"] for one in run.summary["targets"]]) == ("failed", ["pass", "error"])
 
 
-@both_interfaces
+@pytest.mark.parametrize("dag_id", ["mapped_tasks", "mapped_group"])
+def test_each_mapped_repair_follows_its_own_audit(run_dag, make_fleet, dbs, dag_id):
+    fleet = make_fleet(2).load(TWO_TABLES)
+    fleet["central"].sql("INSERT INTO a VALUES (1)")
+    fleet["d2"].sql("INSERT INTO a VALUES (1)")
+    connections = {"AIRFLOW_CONN_DEVICE": fleet["d1"].url, "AIRFLOW_CONN_OTHER": fleet["d2"].url}
+    run = run_dag(dag_id, connections, tables=[{"source_table": "a"}])
+    assert (set(run.tasks.values()), fleet["d1"].sql("TABLE a")) == ({"success"}, [(1,)])
+    assert "is gone" not in run.log
+
+
+@pytest.mark.parametrize("dag_id", ["by_default_args", "single"])
 def test_windows_follow_the_runs_date(run_dag, dbs, dag_id):
     dbs.load("CREATE TABLE t (at date, v int)", source="INSERT INTO t VALUES ('2026-03-09', 987654)")
     check = {"source_table": "t", "measures": {"v": "sum(v)"}, "window": {"column": "at", "last": 1}}

@@ -3,9 +3,12 @@ import socket
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from airflow.providers.postgres.hooks.postgres import PostgresHook
+from airflow.sdk import DAG
+from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_provider_pgreconcile.engine.batching import in_items
 from airflow_provider_pgreconcile.engine.model import Shard, Unit
@@ -133,3 +136,13 @@ print(plugin.external_views[0]["href"], "airflow_provider_pgreconcile.web" in sy
     env = {"AIRFLOW_HOME": str(tmp_path), "AIRFLOW__API__BASE_URL": "https://example.org/airflow/"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
     assert printed.splitlines()[-1] == "/airflow/pgreconcile/{DAG_ID}/{RUN_ID} False"
+
+
+def test_the_old_plan_of_a_task_that_did_not_start_again_is_not_believed(dbs):
+    settings = {"config": dbs.load("CREATE TABLE t (id int)").config_file()}
+    with DAG("cleared"):
+        report = PgReconcileTaskGroup(**settings).report
+    instance = Mock(dag_id="cleared", run_id="r")
+    instance.get_task_states.return_value = {"r": {"audit.plan": "upstream_failed"}}
+    with pytest.raises(AirflowFailException, match="There is no plan"):
+        report.execute({"ti": instance})

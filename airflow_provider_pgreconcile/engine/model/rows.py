@@ -17,7 +17,7 @@ from .terms import (
     Side,
     Status,
 )
-from .work import Outcome
+from .work import Drift, Outcome
 
 
 class Method(Record):
@@ -51,6 +51,7 @@ class Tally(Record):
 
 class RowOutcome(Outcome):
     method: Method | None = None
+    drift: list[Drift] = []  # the columns that went uncompared, which a schema diff at another time may not see
     basis: str | None = None  # a repair needs it to be the same as its own
     rows: Both[int] = Both(0, 0)
     taken_at: Both[datetime] | None = None
@@ -96,6 +97,7 @@ class RowOutcome(Outcome):
             pair=self.pair,
             failure=failure,
             method=self.method or other.method,
+            drift=self.drift or other.drift,
             taken_at=self.taken_at or other.taken_at,
             hints=list(dict.fromkeys(self.hints + other.hints)),
             basis=self.basis or other.basis,

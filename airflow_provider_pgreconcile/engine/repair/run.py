@@ -110,9 +110,13 @@ class Repair:
             if (table.pair.target, table.pair.source_table) not in self._to_create
         ]
         targets = sorted({table.pair.target for table in wanted} & audit.couples.keys())
-        plan = audit.plan(audited.run, targets=targets) if targets else Plan(run=audited.run)
+        # A lone target may be another database in each run, so a clean run may say nothing about this one.
+        called = targets if audit.config.is_fleet else list(audit.couples)
+        plan = audit.plan(audited.run, targets=called) if called else Plan(run=audited.run)
         if plan.failure:
             raise AuditError(plan.failure.message)
+        if not targets and any(audited.addresses.get(name, own) != own for name, own in plan.addresses.items()):
+            raise AuditError(f"Run {audited.run.id} compared other databases. Run the audit again.")
         self._errors += [
             f"The config has no target '{name}' now." for name in {t.pair.target for t in wanted} - set(targets)
         ]

@@ -20,6 +20,7 @@ from ..postgres.tables import Table
 from ..progress import Progress
 from ..scratch import scratch_folder
 from ..store import Store, safe_name
+from ..unmatched import one_sided_columns
 from .accept import Acceptances
 from .large import LargeValues
 from .ledger import Ledger
@@ -201,6 +202,7 @@ class RowDiff:
             pair=self._pair,
             shard=self._unit.shard,
             method=self.comparison.method(),
+            drift=[item for item in one_sided_columns(self._pair, self.comparison.pairing) if item.breaking],
             incremental=self._incremental and not look.full_scan_because,
             full_scan_because=look.full_scan_because,
             history_loss=self._ledger.loss if self._ledger else None,

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..config import Config
-from ..errors import closest
 from ..model import Both, Drift, Pair, Side
 from ..pairing import ColumnPair, Pairing
 from ..postgres.catalog import RELATION_KINDS, Server
 from ..postgres.tables import Column
 from ..sqltext import quote_text, tokens, unquote_name
+from ..unmatched import one_sided_columns
 from .definitions import TableDefinition
 from .spelling import Spelling, may_be_own_column
 
@@ -47,22 +47,12 @@ class TableDrift:
 
     def find(self, definitions: Both[TableDefinition]) -> list[Drift]:
         kinds = self._pairing.tables.map(lambda table: RELATION_KINDS[table.kind].removeprefix("partitioned "))
-        drift = [*self._one_sided_columns(), *self._changed("table_kind", None, kinds)]
+        drift = [*one_sided_columns(self._pair, self._pairing), *self._changed("table_kind", None, kinds)]
         for column in self._pairing.compared:
             drift += () if column.computed else self._column(column, definitions)
         for kind in sorted(definitions.source.of_table.keys() | definitions.target.of_table.keys()):
             drift += self._unshared(kind, definitions)
         return drift
-
-    def _one_sided_columns(self) -> Iterator[Drift]:
-        missing, extra = Both.of(self._pairing.unmatched)
-        for column in missing:
-            detail = "exists only on the source, so its values were not compared"
-            if renamed := _likely_rename(column, missing, extra):
-                detail += f". If it was renamed to {renamed}, say so in column_mapping"
-            yield self._drift("missing_column", column.name, detail, breaking=True)
-        for column in extra:
-            yield self._drift("extra_column", column.name, "exists only on the target")
 
     def _column(self, pair: ColumnPair, definitions: Both[TableDefinition]) -> Iterator[Drift]:
         columns = pair.columns
@@ -100,11 +90,9 @@ class TableDrift:
                 if out_of_scope.isdisjoint(_names_in(text)):
                     yield self._drift(kind, None, f"{text} exists only on the {side}")
 
-    def _drift(self, kind: str, column: str | None, detail: str, breaking: bool = False) -> Drift:
+    def _drift(self, kind: str, column: str | None, detail: str) -> Drift:
         pair = self._pair
-        return Drift(
-            target=pair.target, kind=kind, table=pair.source_table, column=column, breaking=breaking, detail=detail
-        )
+        return Drift(target=pair.target, kind=kind, table=pair.source_table, column=column, detail=detail)
 
 
 def _names_in(definition: str) -> Iterator[str]:
@@ -118,10 +106,3 @@ def _type_definition(column: Column) -> str:
 
 def _enum_labels(column: Column) -> str:
     return "; ".join(", ".join(map(quote_text, part.labels)) for part in column.type.walk() if part.labels)
-
-
-def _likely_rename(column: Column, missing: list[Column], extra: list[Column]) -> str | None:
-    if similar := closest(column.name, [other.name for other in extra]):
-        return similar
-    alike = Both(missing, extra).map(lambda columns: [other.name for other in columns if other.type == column.type])
-    return alike.target[0] if len(alike.source) == len(alike.target) == 1 else None

@@ -46,7 +46,9 @@ def conclude(
         failure = None if config.excuses(schema.failure) else schema.failure
         if not schema.failure and not plan.run.is_recheck and not outcome.failure:
             compared.append(outcome.pair)
-        marked = schema.model_copy(update={"drift": accepted.mark(schema.drift), "failure": failure})
+        known = {(item.kind, item.column) for item in schema.drift}
+        unseen = [item for item in outcome.drift if (item.kind, item.column) not in known and not plan.run.is_recheck]
+        marked = schema.model_copy(update={"drift": accepted.mark(schema.drift + unseen), "failure": failure})
         if config.excuses(outcome.failure):
             notes.append(f"{outcome.pair} was not checked: the connection was lost.")
             of_unchecked.append((policy, marked.drift))

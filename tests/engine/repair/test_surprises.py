@@ -116,3 +116,11 @@ def test_a_column_that_is_compared_by_digest_is_not_inserted_empty(dbs, command,
     assert "add it to copy_columns" in command("sync", "--apply").tables[0]["error"]
     dbs.config_file(t(**entry, copy_columns="photo"))
     assert (command("sync", "--apply").code, dbs.target.contents()) == (0, {"t": ["(1,p)"]})
+
+
+def test_a_clean_run_of_another_database_does_not_say_that_nothing_is_left_to_repair(dbs, make_databases, command):
+    dbs.load(ROWS).config_file()
+    command("run")
+    other = make_databases().load(ROWS, target="DELETE FROM t").target
+    dbs.config_file(databases={"source": {"url": dbs.source.url}, "target": {"url": other.url}})
+    assert "compared other databases" in command("repair", "--apply").err

@@ -4,13 +4,14 @@ import json
 import os
 from datetime import timedelta
 
-from airflow.sdk import DAG, task
+from airflow.sdk import DAG, task, task_group
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_pgreconcile.operators import (
     PgReconcileOperator,
     PgReconcilePlanOperator,
     PgReconcileReportOperator,
+    PgRepairOperator,
     PgSchemaDiffOperator,
     PgTableDiffOperator,
 )
@@ -62,8 +63,30 @@ with DAG("schema_sensor"):
 
 with DAG("waiting_group"):
     PgReconcileTaskGroup(
-        wait_for_sync=3, sensor_args={"poke_interval": 1, **json.loads(os.environ.get("SENSOR", "{}"))}, **audit
+        wait_for_sync=int(os.environ.get("WAIT", "3")),
+        sensor_args={"poke_interval": 1, **json.loads(os.environ.get("SENSOR", "{}"))},
+        **audit,
     )
 
 with DAG("impatient"):
     PgReconcileOperator(task_id="audit", execution_timeout=timedelta(seconds=3), **audit)
+
+with DAG("by_default_args", default_args={key: value for key, value in audit.items() if key != "config"}):
+    PgReconcileTaskGroup()
+
+shared = {key: value for key, value in audit.items() if key not in ("target_conn_id", "output_dir")}
+devices = [{"target_conn_id": one, "output_dir": f"{audit.get('output_dir')}/{one}"} for one in ("device", "other")]
+repair = {"task_id": "repair", "apply": True, "trigger_rule": "all_done", **shared}
+
+with DAG("mapped_tasks"):
+    audits = PgReconcileOperator.partial(task_id="audit", **shared).expand_kwargs(devices)
+    audits >> PgRepairOperator.partial(**repair).expand_kwargs(devices)
+
+with DAG("mapped_group"):
+
+    @task_group
+    def each(target_conn_id, output_dir):
+        own = {"target_conn_id": target_conn_id, "output_dir": output_dir}
+        PgReconcileOperator(task_id="audit", **shared, **own) >> PgRepairOperator(**repair, **own)
+
+    each.expand_kwargs(devices)
