@@ -45,13 +45,16 @@ class Listing:
     def has_rows(self, name: TableName) -> bool:
         return self.relations[name].kind in "rpfvm"
 
+    def is_for_patterns(self, name: TableName) -> bool:
+        return name in self.relations and self.relations[name].matched_by_patterns
+
     def matching(self, entry: TableEntry) -> list[TableName]:
         pattern = entry.reference(self.side)
         source_pattern = entry.reference(Side.SOURCE)
         return sorted(
             name
-            for name, relation in self.relations.items()
-            if relation.matched_by_patterns and pattern.matches(name) and source_pattern.table.matches(name.table)
+            for name in self.relations
+            if self.is_for_patterns(name) and pattern.matches(name) and source_pattern.table.matches(name.table)
             if pattern.schema or name.schema in self.search_path
             if not is_excluded(name, entry, self.relations)
         )

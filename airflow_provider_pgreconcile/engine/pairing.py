@@ -63,6 +63,7 @@ class Pairing:
         self._all_in_scope = not entry.columns or (entry.is_pattern and not listed)
         settings = {name: entry.column_settings[typed] for name, typed in self._find_all("column_settings").items()}
         shown = {name for name, own in settings.items() if "mask" in own.model_fields_set and not own.mask}
+        shown |= {self.counterparts[name] for name in shown if name in self.counterparts}
         folded = set(map(fold, entry.masked_elsewhere)) - set(map(fold, shown))
         elsewhere = folded | {name for name in entry.masked_elsewhere if fold(name) in folded}
         for name, other in self.counterparts.items():

@@ -149,7 +149,7 @@ class Planner:
         schema = entry.reference(Side.TARGET).schema
         source, target = self._listings
         found = target.find(None if schema is None else name.schema if schema.is_pattern else schema.text, name.table)
-        is_taken = found and found.schema in source.search_path and found in source.relations
+        is_taken = found and found.schema in source.search_path and source.is_for_patterns(found)
         if not schema and is_taken:
             found = target.find(name.schema, name.table)  # each schema on the path may have a table of this name
         if found and found.table != name.table and TableName(name.schema, found.table) in source.relations:

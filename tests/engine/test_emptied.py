@@ -46,5 +46,13 @@ def test_rows_that_went_missing_later_do_not_keep_it_emptied(dbs):
     dbs.load(TABLE).audit(at=night(1))
     dbs.target.sql("CREATE TABLE saved AS TABLE t; TRUNCATE t")
     dbs.audit(at=night(2))
-    assert dbs.load(source=insert(30)).audit(at=night(3)).verdict == "fail"
-    assert dbs.load(target="INSERT INTO t TABLE saved").audit(at=night(4)).verdict == "warn"
+    assert (
+        dbs.load("", insert(30), "INSERT INTO t SELECT * FROM saved WHERE id = 1").audit(at=night(3)).verdict == "fail"
+    )
+    assert dbs.load(target="INSERT INTO t SELECT * FROM saved WHERE id > 1").audit(at=night(4)).verdict == "warn"
+
+
+def test_a_side_that_is_still_empty_stays_emptied_though_the_other_has_purged(dbs):
+    dbs.load(TABLE).audit(at=night(1))
+    dbs.load(target="TRUNCATE t").audit(at=night(2))
+    assert dbs.load(source=f"TRUNCATE t; {insert(30)}").audit(at=night(3)).verdict == "fail"

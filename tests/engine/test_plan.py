@@ -170,3 +170,9 @@ def test_a_missing_table_counts_as_unchecked(dbs, pgreconcile):
     pgreconcile("run", "--config", config, "--table", "t")
     history = pgreconcile("history", "--config", config).out
     assert ("1/2" in history, "pass (part)" in history, "Trend" in history) == (True, True, False)
+
+
+def test_a_view_that_a_moved_table_left_behind_does_not_take_its_counterpart(dbs):
+    moved = "CREATE SCHEMA app; ALTER TABLE t SET SCHEMA app; CREATE VIEW t AS TABLE app.t"
+    dbs.load("CREATE TABLE t (id int)", f"{moved}; ALTER DATABASE :DBNAME SET search_path = app, public")
+    assert str(dbs.audit("t*").table.pair) == "app.t -> public.t"

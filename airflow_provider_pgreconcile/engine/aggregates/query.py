@@ -15,10 +15,10 @@ from ..pairing import ColumnPair
 from ..postgres.forms import Form, column_form
 from ..postgres.pool import on_both_sides
 from ..postgres.tables import Column
-from ..postgres.types import Kind
 from ..rows.rowset import RowSet
-from ..sqltext import fill_vars, is_among, pieces, quote_name, unquote_name
+from ..sqltext import fill_vars, is_among, quote_name
 from . import rounding
+from .collation import in_one_order
 from .measures import Gauge
 from .periods import Periods
 
@@ -115,7 +115,7 @@ class AggregateQuery:
 
     def _prepare_measures(self, couple: Couple) -> list[Gauge]:
         written = {
-            name: Both(*map(_in_one_order, self._expressions(measure), Both.of(self._columns)))
+            name: Both(*map(in_one_order, self._expressions(measure), Both.of(self._columns)))
             for name, measure in self._check.measures.items()
         }
 
@@ -214,21 +214,6 @@ class AggregateQuery:
         assert self.periods is not None
         assert self._time is not None
         return self.periods.within(self._value(side, self._time), self._time_kind(side), first, last)
-
-
-def _in_one_order(sql: str, columns: Mapping[str, Column]) -> str:
-    """So that `min`, `max` and `ORDER BY` of a text column give the same on servers whose collations differ."""
-    parts = list(pieces(sql))
-    words = [(position, part.lower()) for position, part in enumerate(parts) if not part.isspace()]
-    for (_, first), (_, second), (position, word), (_, after) in zip(
-        words, words[1:], words[2:], words[3:], strict=False
-    ):
-        column = columns.get(unquote_name(parts[position]) if word.startswith('"') else word)
-        is_sorted = (first, second) in (("min", "("), ("max", "("), ("order", "by"))
-        is_text = column and column.type.kind is Kind.SCALAR and column.type.name in ("text", "bpchar")
-        if is_sorted and is_text and after in (")", ",", "asc", "desc", "nulls"):
-            parts[position] += ' COLLATE "C"'
-    return "".join(parts)
 
 
 def _as_json(texts: list[str]) -> str:

@@ -135,6 +135,8 @@ class Destination:
         """Whether writing these columns of a row from the other side's slice may put it outside this one."""
         if not self.within or action is Action.DELETE:
             return False
+        if self.has_triggers:
+            return True
         read = self.within.columns & self.table.columns.keys()
         if action is Action.UPDATE and read <= set(self.columns) and read.isdisjoint(columns):
             return False

@@ -65,10 +65,13 @@ def _confirmed_key(couple: Couple, units: Sequence[Unit], side: Side, table: Tab
 
 def check_computed(pairing: Pairing, transfer: Transfer, to: Side, destination: Destination) -> None:
     """Else an inserted row would lack a value, or get another key and be inserted again by each repair."""
-    unwritten = set(destination.columns) - set(transfer.columns)
     for pair in (pair for pair in pairing.compared if pair.computed):
         column = pair.columns[to]
-        read = pairing.names_read_by(_without_other_tables_columns(column.expression or "", pairing))
+        # A generated column may come out otherwise there, which only a key cannot bear.
+        unwritten = set(pairing.stored[to].columns if pair in pairing.key else destination.columns) - set(
+            transfer.columns
+        )
+        read = pairing.names_read_by(_without_foreign_names(column.expression or "", pairing))
         if to is Side.TARGET:
             read = {pairing.counterparts.get(name, name) for name in read}
         if lacking := sorted(unwritten & {column.name, *read}):
@@ -78,10 +81,13 @@ def check_computed(pairing: Pairing, transfer: Transfer, to: Side, destination: 
             )
 
 
-def _without_other_tables_columns(sql: str, pairing: Pairing) -> str:
+def _without_foreign_names(sql: str, pairing: Pairing) -> str:
+    """Drops the names of types, and those that another table's name qualifies."""
     words, own = ["", "", *tokens(sql)], {fold(table.name.table) for table in pairing.stored}
     triples = zip(words, words[1:], words[2:], strict=False)
-    return " ".join(word for table, dot, word in triples if dot != "." or fold(unquote_name(table)) in own)
+    return " ".join(
+        word for table, mark, word in triples if mark != "::" and (mark != "." or fold(unquote_name(table)) in own)
+    )
 
 
 def check_cascades(pools: Both[Pool], plan: TablePlan, plans: Sequence[TablePlan]) -> None:

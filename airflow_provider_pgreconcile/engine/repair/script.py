@@ -61,7 +61,7 @@ def _step(plan: TablePlan, action: Action, freed: set[int | None], waits: bool) 
             continue
         is_checked = to.may_leave_slice(action, batch[0].columns)
         # Defaults run in the database's own zone, but filters and the printing of rows need UTC.
-        runs_filter = is_checked or (to.within and not to.is_unique)
+        runs_filter = is_checked or (to.within and not _has_unique_key(to, batch[0].columns))
         in_own_zone = action is Action.INSERT and plan.reads_in_any_zone and not runs_filter
         yield f"SET LOCAL TimeZone TO {'DEFAULT' if in_own_zone else quote_text('UTC')};\n"
         for change in batch:
@@ -78,7 +78,7 @@ def _statement(to: Destination, action: Action, change: Change) -> str:
     literals = _literals(change.columns, change.values)
     if action is Action.INSERT:
         holding = _holding(to, _key_after(to, change))
-        rows = f"FROM {to.sql} WHERE {' AND '.join(holding)}" if to.is_unique else to.clauses(holding)
+        rows = _anywhere(to, holding) if _has_unique_key(to, change.columns) else to.clauses(holding)
         values = ", ".join(to.cast(literal, name) for name, literal in literals.items())
         columns = ", ".join(map(quote_name, literals))
         selected = f"SELECT {values} WHERE NOT EXISTS (SELECT {rows})"
@@ -94,9 +94,20 @@ def _statement(to: Destination, action: Action, change: Change) -> str:
 
 
 def _check_within(to: Destination, change: Change) -> str:
-    rows = to.clauses(_holding(to, _key_after(to, change)), deleted=False)
-    body = f"BEGIN IF NOT EXISTS (SELECT {rows}) THEN RAISE 'A row is not within the filter.'; END IF; END"
+    holding = _holding(to, _key_after(to, change))
+    is_outside = (
+        f"EXISTS (SELECT {_anywhere(to, holding)}) AND NOT EXISTS (SELECT {to.clauses(holding, deleted=False)})"
+    )
+    body = f"BEGIN IF {is_outside} THEN RAISE 'A row is not within the filter.'; END IF; END"
     return f"DO {quote_text(body)};\n"
+
+
+def _anywhere(to: Destination, conditions: list[str]) -> str:
+    return f"FROM {to.sql} WHERE {' AND '.join(conditions)}"
+
+
+def _has_unique_key(to: Destination, columns: Sequence[str]) -> bool:
+    return to.is_unique and set(to.key) <= set(columns)
 
 
 def _key_after(to: Destination, change: Change) -> dict[str, str]:

@@ -90,7 +90,7 @@ class Statements:
             INSERT INTO {self._to.sql} ({_listed(columns)}) OVERRIDING SYSTEM VALUE
             SELECT {", ".join(self._sent(columns, name) for name in columns)} FROM {_SENT} ORDER BY n
             RETURNING 0, ROW({quote_name(self._to.table.name.table)}.*)::text"""
-        rows = self._write(statement, _as_json(batch))
+        rows = self._write(Action.INSERT, columns, statement, _as_json(batch))
         return [Written(b"", after) for _, after in rows]
 
     def _update(self, batch: list[Change]) -> list[Written]:
@@ -100,16 +100,18 @@ class Statements:
             UPDATE {self._to.sql} SET {assignments}
             FROM {_SENT} JOIN {wanted_places("$2")} USING (n) WHERE {self._to.is_at_place}
             RETURNING "the rows".n, ROW({quote_name(self._to.table.name.table)}.*)::text"""
-        rows = self._write(statement, _as_json(batch), _places(batch))
+        rows = self._write(Action.UPDATE, columns, statement, _as_json(batch), _places(batch))
         return [Written(batch[n - 1].before, after) for n, after in rows]
 
     def _delete(self, batch: list[Change]) -> list[Written]:
         statement = f"""
             DELETE FROM {self._to.sql} USING {wanted_places("$1")} WHERE {self._to.is_at_place}
             RETURNING "the places".n, NULL::text"""
-        return [Written(batch[n - 1].before, b"") for n, _ in self._write(statement, _places(batch))]
+        return [Written(batch[n - 1].before, b"") for n, _ in self._write(Action.DELETE, (), statement, _places(batch))]
 
-    def _write(self, statement: str, *parameters: object) -> list[tuple[Any, bytes]]:
+    def _write(
+        self, action: Action, columns: Sequence[str], statement: str, *parameters: object
+    ) -> list[tuple[Any, bytes]]:
         """Defaults and triggers run in the database's own time zone. The rows that come back become lines."""
         if self._plan.reads_in_any_zone:
             self._run("SET LOCAL TimeZone TO DEFAULT")
@@ -117,14 +119,13 @@ class Statements:
         self._run("SET LOCAL TimeZone TO 'UTC'")
         typed = f"unnest($1::text[]::{self._to.sql}[]) {quote_name(self._to.table.name.table)}"
         lines = self._run(f"SELECT {self._to.line} FROM {typed}", [row for _, row in rows])
-        self._check_within(typed, [row for _, row in rows if row is not None])
+        if self._to.may_leave_slice(action, columns):
+            self._check_within(typed, [row for _, row in rows])
         return [(mark, line) for (mark, _), (line,) in zip(rows, lines, strict=True)]
 
     def _check_within(self, typed: str, rows: list[str]) -> None:
         """By key and not by place, since a trigger may have written the row once more."""
         to = self._to
-        if not (to.within and rows):
-            return
         key = ", ".join(map(to.column, to.key)) if to.is_unique else line_sql(map(to.column, to.key))
         is_written = f"({key}) IN (SELECT {key} FROM {typed})"
         [(live,)] = self._read_only(f"SELECT count(*) {to.clauses([is_written], deleted=False)}", rows)

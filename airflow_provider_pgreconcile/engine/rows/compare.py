@@ -190,8 +190,8 @@ class RowDiff:
         look, recorder, unrecorded = self.look, self._recorder, self._unrecorded()
         keys = unrecorded + recorder.count + look.allowed.total()
         still_emptied = self._past.still_emptied(recorder.lacking_since)
-        newly_emptied = self._past.newly_emptied(Both.of(lambda side: look.rows[side] + look.deleted[side]))
-        emptied = [side for side in Side if side in still_emptied + newly_emptied]
+        left_empty = self._past.left_empty(Both.of(lambda side: look.rows[side] + look.deleted[side]))
+        emptied = [side for side in Side if side in still_emptied + left_empty]
         left_out = dict(recorder.left_out) | {
             LeftOut.DELETED_ON_SOURCE: look.deleted.source,
             LeftOut.DELETED_ON_TARGET: look.deleted.target,
@@ -225,7 +225,7 @@ class RowDiff:
             sample_files=recorder.write_sample(),
             accepts_used=sorted(self._acceptances.used),
             pins=self._acceptances.pins,
-            baselines=[self._baseline(keys, emptied, None if newly_emptied else self._past.emptied_at)],
+            baselines=[self._baseline(keys, emptied, None if left_empty else self._past.emptied_at)],
         )
 
     def _baseline(self, keys: int, emptied: list[Side], emptied_at: datetime | None) -> Baseline:

@@ -45,9 +45,10 @@ class Past:
         others = [one for one in others if not covered or one.taken_at > covered[0].taken_at]
         return [baseline for baseline in covered if baseline.files] + others
 
-    def newly_emptied(self, rows: Both[int]) -> list[Side]:
+    def left_empty(self, rows: Both[int]) -> list[Side]:
+        """The sides that have no rows, and once had."""
         last = self._last_of_these_rows
-        return [side for side in Side if last and last.rows[side] and not rows[side]]
+        return [side for side in Side if last and (last.rows[side] or side in last.emptied) and not rows[side]]
 
     def still_emptied(self, lacking_since: Mapping[Side, datetime]) -> list[Side]:
         """The sides that had lost all their rows, until the rows that were then missing are back."""

@@ -55,10 +55,19 @@ def test_the_allowance_for_rounding_neither_breaks_a_measure_nor_hides_its_gap(d
     assert groups(check(dbs, measures={"m": measure}))[0].state == "off"
 
 
-def test_text_has_one_order_whatever_the_collations(dbs):
-    table = """CREATE TABLE t (name varchar COLLATE "{}"); INSERT INTO t VALUES ('apple'), ('Banana')"""
+@pytest.mark.parametrize(
+    "measure",
+    [
+        "max(t.name)",
+        "string_agg(name, '' ORDER BY n, name DESC)",
+        "string_agg(DISTINCT name, '' ORDER BY name)",
+        "count(*) + (SELECT max(name) FROM (SELECT 1 AS name) other)",
+    ],
+)
+def test_text_has_one_order_whatever_the_collations(dbs, measure):
+    table = """CREATE TABLE t (name varchar COLLATE "{}", n int); INSERT INTO t VALUES ('apple'), ('Banana')"""
     dbs.load("", table.format("C"), table.format("en-x-icu"))
-    assert check(dbs, measures={"last": "max(name)", "all": "string_agg(name, '' ORDER BY name)"}).verdict == "pass"
+    assert check(dbs, measures={"m": measure}).verdict == "pass"
 
 
 def test_a_measure_still_knows_the_case_of_every_letter(dbs):

@@ -59,6 +59,15 @@ def test_it_stops_at_a_row_that_would_leave_the_filter_and_at_no_other(dbs, scri
     assert dbs.target.contents() == dbs.source.contents()
 
 
+def test_it_passes_over_a_row_that_has_gone_since(dbs, script):
+    dbs.load("CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1), (2, 1)", "UPDATE t SET v = 2")
+    dbs.config_file(t(target_where="v > 0"))
+    text = script()
+    dbs.target.sql("DELETE FROM t WHERE id = 1")
+    dbs.target.sql(text)
+    assert dbs.target.contents() == {"t": ["(2,2)"]}
+
+
 def test_it_does_not_mix_one_targets_new_tables_with_anothers_rows(make_fleet, command):
     fleet = make_fleet(2)
     fleet["central"].sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")

@@ -124,3 +124,10 @@ def test_a_clean_run_of_another_database_does_not_say_that_nothing_is_left_to_re
     other = make_databases().load(ROWS, target="DELETE FROM t").target
     dbs.config_file(databases={"source": {"url": dbs.source.url}, "target": {"url": other.url}})
     assert "compared other databases" in command("repair", "--apply").err
+
+
+def test_a_key_that_the_receiver_would_generate_anew_is_not_inserted(dbs, command):
+    table = "CREATE TABLE t (id serial PRIMARY KEY, v text, ref text GENERATED ALWAYS AS ('R' || id::text) STORED)"
+    dbs.load(table, "INSERT INTO t VALUES (7, 'a')")
+    dbs.config_file(t(key_columns="k", computed={"k": "lower(ref)"}, exclude_columns="id"))
+    assert (command("sync", "--apply").code, dbs.target.contents()) == (2, {"t": []})
