@@ -15,7 +15,7 @@ from functools import partial
 from ..model import Both, Side, Snapshot
 from ..postgres.session import Rows
 from .comparison import Field
-from .queries import ROUTES, Queries, Selection, Sieve
+from .queries import LANES, ROUTES, Queries, Selection, Sieve
 from .reader import Reader
 
 _BUCKET = struct.Struct(">iq")
@@ -101,22 +101,18 @@ class Locator:
         self._announce("scanning for changes", 0)
         queries, scope = self._queries, self._scope
 
-        def written_rows(side: Side) -> str:
-            fingerprint = queries.fingerprint(side, self._comparison.fields)
-            return queries.bucket_sums(
-                side, scope, ROUTES, fingerprint, where=queries.written_since(side, before[side])
-            )
-
         def other_keys(size: int, side: Side) -> str:
             return queries.bucket_sums(side, scope, size, queries.key_fingerprint(side, unless=suspect))
 
         # Parallel workers may not call age(), so they would pass every row to their leader.
-        _, unequal = self._compare_sums(written_rows, ROUTES, parallel=False)
-        suspect = Sieve(0, ROUTES, {*unequal, *flagged.buckets})
+        written = self._ask(lambda side: queries.written_sums(side, scope, before[side]), parallel=False)
+        routes = {*_unequal_buckets(ROUTES, written.map(lambda rows: rows[0][0]), self._spared), *flagged.buckets}
+        # Where only written rows are suspect, their lanes are narrow enough to spare a scan.
+        suspect = Sieve(0, ROUTES, routes) if flagged.buckets else _lanes(routes, written.map(lambda rows: rows[0][1]))
         rows, any_deleted = self._compare_sums(partial(other_keys, 1), 1)
         if any_deleted:
             _, unequal = self._compare_sums(partial(other_keys, ROUTES), ROUTES)
-            suspect = Sieve(0, ROUTES, {*unequal, *suspect.buckets})
+            suspect = Sieve(0, ROUTES, {*unequal, *routes})
         return self._narrow(rows, suspect, [], 0)
 
     def _narrow(self, rows: Both[int], sieve: Sieve, hot: list[Field], expected: float) -> Located:
@@ -159,10 +155,10 @@ class Locator:
         return counted, Sieve(level, size, unequal)
 
     def _compare_sums(
-        self, sums: Callable[[Side], str], size: int, rows: int = 0, parallel: bool = True, common: bool = True
+        self, sums: Callable[[Side], str], size: int, rows: int = 0, common: bool = True
     ) -> tuple[Both[int], Sequence[int]]:
         """Each side's number of rows, and the buckets that differ."""
-        answers = self._ask(sums, rows, size, parallel, common).map(lambda rows: rows[0])
+        answers = self._ask(sums, rows, size, common=common).map(lambda rows: rows[0])
         unequal = _unequal_buckets(size, answers.map(lambda answer: answer[1]), self._spared)
         return answers.map(lambda answer: answer[0]), unequal
 
@@ -215,6 +211,13 @@ class Locator:
             return self._queries.effort(side, rows, buckets, parallel)
 
         return self._reader.ask(lambda side: [sql(side)], effort, common).map(lambda answers: answers[0])
+
+
+def _lanes(routes: set[int], packed: Both[bytes]) -> Sieve:
+    masks = ((route, mask) for own in packed for route, mask in _BUCKET.iter_unpack(own) if route in routes)
+    return Sieve(
+        0, ROUTES * LANES, {lane * ROUTES + route for route, mask in masks for lane in range(LANES) if mask >> lane & 1}
+    )
 
 
 def _unequal_buckets(size: int, packed: Both[bytes], spared: Side | None) -> Sequence[int]:

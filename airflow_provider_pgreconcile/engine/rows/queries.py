@@ -17,6 +17,7 @@ from .comparison import Comparison, Field
 from .fingerprint import Hasher
 
 ROUTES = 4096
+LANES = 64  # of a route, by the next bits of the same hash
 LARGEST_ROW = 32_000_000  # bytes of text, for a row that is fetched
 FIRST_ROUTE = 1000  # so that every route prints as four digits
 
@@ -85,17 +86,28 @@ class Queries:
             {"jit_above_cost": "0" if compiles else "-1", "max_parallel_workers_per_gather": str(workers)}
         )
 
-    def bucket_sums(
-        self, side: Side, selection: Selection, size: int, fingerprint: str, level: int = 0, where: str = "true"
-    ) -> str:
+    def bucket_sums(self, side: Side, selection: Selection, size: int, fingerprint: str, level: int = 0) -> str:
         """The number of rows, and for each bucket that holds any its number and the sum of its fingerprints."""
         # Grouping costs as much as reading the rows does.
         bucket, grouping = (self._bucket(side, level, size), "GROUP BY 1") if size > 1 else ("0", "")
         return f"""
-            SELECT coalesce(sum(n), 0)::int8,
-                   coalesce(string_agg(int4send(bucket::int4) || int8send((total % {2**63})::int8), ''), '')
+            SELECT coalesce(sum(n), 0)::int8, {_packed(f"total % {2**63}")}
             FROM (SELECT {bucket} AS bucket, count(*) AS n, sum({fingerprint}) AS total
-                  {self.comparison.clauses(side, [*self._passes(side, selection), where])} {grouping}) buckets"""
+                  {self.comparison.clauses(side, self._passes(side, selection))} {grouping}) buckets"""
+
+    def written_sums(self, side: Side, selection: Selection, before: Snapshot) -> str:
+        """For each route with rows that may have been written since: their sum, and a bit for each lane that has one.
+
+        Long-frozen ids may wrap into those, to no harm.
+        """
+        xmin = f"{quote_name(self.comparison.tables[side].name.table)}.xmin"
+        is_written = f"age({xmin}) <= (SELECT age('{before.xmin % 2**32}'::xid))"
+        lane = f"({self._bucket(side, 0, ROUTES * LANES)} / {ROUTES})::int4"
+        return f"""
+            SELECT {_packed(f"total % {2**63}")}, {_packed("lanes")}
+            FROM (SELECT {self._bucket(side, 0, ROUTES)} AS bucket, bit_or(1::int8 << {lane}) AS lanes,
+                         sum({self.fingerprint(side, self.comparison.fields)}) AS total
+                  {self.comparison.clauses(side, [*self._passes(side, selection), is_written])} GROUP BY 1) buckets"""
 
     def fingerprint(self, side: Side, fields: Sequence[Field]) -> str:
         fingerprint, fence = self._fresh.of_row(fields, side), self.comparison.fence
@@ -108,11 +120,6 @@ class Queries:
     def digest(self, side: Side) -> str:
         """Of a row's compared columns. It stays the same from run to run."""
         return self._digests.of_row(self.comparison.fields, side)
-
-    def written_since(self, side: Side, before: Snapshot) -> str:
-        """A condition for the rows that may have been written since. Long-frozen ids may wrap into it, to no harm."""
-        xmin = f"{quote_name(self.comparison.tables[side].name.table)}.xmin"
-        return f"age({xmin}) <= (SELECT age('{before.xmin % 2**32}'::xid))"
 
     def key_fingerprint(self, side: Side, unless: Sieve) -> str:
         [excepted] = self._passes(side, (unless,))
@@ -180,6 +187,10 @@ class Queries:
             for sieve in selection
             if sieve.share < 1
         ] or ["true"]
+
+
+def _packed(value: str) -> str:
+    return f"coalesce(string_agg(int4send(bucket::int4) || int8send(({value})::int8), ''), '')"
 
 
 def _bounded(form: Form) -> str:

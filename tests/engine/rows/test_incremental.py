@@ -101,6 +101,18 @@ def test_equals_a_full_run_whatever_happens(dbs, own_cluster, seed):
     assert incremental_runs >= 4
 
 
+@pytest.mark.parametrize("deleted", ["false", "id % 400 = 1"])
+def test_after_a_clean_run_it_finds_each_row_among_those_that_share_a_route(dbs, deleted):
+    dbs.load("CREATE TABLE t (id int PRIMARY KEY, n int, who text); INSERT INTO t SELECT generate_series(1, 9000), 1")
+    assert_equals_full(dbs)
+    dbs.load(
+        "UPDATE t SET n = 2 WHERE id % 5 = 0",
+        "UPDATE t SET n = 4 WHERE id % 7 = 0; INSERT INTO t VALUES (0, 1)",
+        f"UPDATE t SET n = 3 WHERE id % 11 = 0; DELETE FROM t WHERE {deleted}",
+    )
+    assert assert_equals_full(dbs).incremental
+
+
 def test_old_rows_are_not_hashed(dbs):
     """The one change that it cannot see, made by editing the catalog, shows that the shortcut is taken."""
     dbs.load("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1); ALTER TABLE t ADD n int DEFAULT 1")
