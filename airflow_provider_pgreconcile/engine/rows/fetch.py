@@ -15,7 +15,7 @@ from .comparison import Field
 from .large import LARGE_VALUE, LargeValues
 from .locate import Located
 from .queries import LARGEST_ROW, ROUTES, Queries, Selection
-from .spool import Spool, row_overhead, with_identities
+from .spool import LONG_LINE, Spool, row_overhead, with_identities
 
 _PARTS_PER_BATCH = 4
 _MOST_SMALL_BYTES = 200_000
@@ -42,6 +42,11 @@ class Fetched:
     def is_large(self) -> bool:
         size = sum(sum(spool.sizes) for spool in self.spools)
         return size > _MOST_SMALL_BYTES or len(self.fields) > _MOST_SMALL_COLUMNS
+
+    @property
+    def has_light_rows(self) -> bool:
+        """Then two batches fit in memory at once."""
+        return len(self.fields) <= _MOST_SMALL_COLUMNS and all(one.longest_line <= LONG_LINE for one in self.spools)
 
 
 class Fetcher:

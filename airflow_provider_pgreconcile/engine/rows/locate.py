@@ -35,7 +35,7 @@ class Tuning:
     hot_share: float = 0.15  # of rows; a column that differs in more is cheaper to fetch for every row
     worthwhile_bytes: int = 200_000  # that a further scan must keep off the link
     small_table_bytes: int = 2_000_000
-    batch_bytes: int = 32_000_000  # of fetched text that is classified at once; two batches are in memory
+    batch_bytes: int = 32_000_000  # of fetched text that is classified at once; two batches may be in memory
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from datetime import datetime
+from functools import partial
 from itertools import chain
 
 from ..model import Both, Side, Snapshot
@@ -95,19 +96,21 @@ class Look:
     def _classify(self, bench: Workbench, group: Fetched, found: Callable[[Desk, str], None]) -> None:
         """DuckDB gives a batch hardly more than one thread, so the next is paired while this one is recorded."""
         waiting = list(batches(group.spools, self._tuning.batch_bytes))
+        overlaps = len(waiting) > 1 and group.has_light_rows
         with (
             bench.desk(self._judges.values(), group.is_large) as desk,
-            bench.beside(desk) if waiting[1:] else nullcontext(desk) as spare,
+            bench.beside(desk) if overlaps else nullcontext(desk) as spare,
             ThreadPoolExecutor(1) as ahead,
         ):
             findings = self._pair(desk, group, waiting[0]) if waiting else []
             for batch in [*waiting[1:], None]:
-                following = batch and ahead.submit(self._pair, spare, group, batch)
+                pair_next = partial(self._pair, spare, group, batch) if batch else None
+                following = ahead.submit(pair_next).result if pair_next and overlaps else pair_next
                 for query in findings:
                     found(desk, query)
                 if following:
                     desk.run("DROP TABLE pairs")
-                    findings, desk, spare = following.result(), spare, desk
+                    findings, desk, spare = following(), spare, desk
 
     def _pair(self, desk: Desk, group: Fetched, batch: Batch) -> list[str]:
         """Returns the queries for the batch's findings."""

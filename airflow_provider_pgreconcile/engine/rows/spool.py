@@ -15,7 +15,7 @@ from .queries import FIRST_ROUTE, ROUTES
 
 LEADING_COLUMNS = ("route", "xmin", "digest", "mark")
 # DuckDB holds 2,048 rows at a time several times over, which for long ones is much of a batch.
-_LONG_LINE, _WEIGHT_OF_LONG_LINES = 2000, 6
+LONG_LINE, _WEIGHT_OF_LONG_LINES = 2000, 6
 _SUBPARTS = 16
 
 
@@ -53,7 +53,7 @@ class Spool:
             if waiting:
                 with self.files[part].open("ab") as file:
                     size = file.write(b"".join(waiting))
-                weight = _WEIGHT_OF_LONG_LINES if size > _LONG_LINE * len(waiting) else 1
+                weight = _WEIGHT_OF_LONG_LINES if size > LONG_LINE * len(waiting) else 1
                 self.sizes[part] += size * weight + len(waiting) * self._row_overhead
                 waiting.clear()
 
