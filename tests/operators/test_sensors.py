@@ -59,17 +59,9 @@ def test_a_group_that_waits_in_vain_judges_its_last_look(run_dag, lagging, mode)
 
 
 def test_a_group_waits_for_a_column_then_compares_it_and_its_totals(run_dag, lagging):
-    def migrate_after_the_first_look():
-        while not list(lagging.folder.glob("runs/*/*/findings/*.parquet")):
-            time.sleep(0.1)
-        lagging.target.sql("INSERT INTO t VALUES (1)")
-        time.sleep(2)
-        lagging.target.sql("ALTER TABLE t ADD late int DEFAULT 7")
-
-    lagging.source.sql("ALTER TABLE t ADD late int DEFAULT 7")
-    threading.Thread(target=migrate_after_the_first_look, daemon=True).start()
+    lagging.load("", "ALTER TABLE t ADD late int DEFAULT 7", "INSERT INTO t VALUES (1)")
     totals = [{"source_table": "t", "measures": {"late": "sum(late)"}}]
-    run = run_dag("waiting_group", {"WAIT": "40"}, tables=[TABLES[0] | {"shards": 2}], aggregates=totals)
+    run = run_dag("migrating_group", tables=[TABLES[0] | {"shards": 2}], aggregates=totals)
     assert (set(run.tasks.values()), run.summary["verdict"]) == ({"success"}, "pass")
 
 

@@ -3,7 +3,9 @@
 import json
 import os
 from datetime import timedelta
+from pathlib import Path
 
+import psycopg
 from airflow.sdk import DAG, task, task_group
 from airflow.sdk.exceptions import AirflowSkipException
 
@@ -24,6 +26,16 @@ audit = {"source_conn_id": "central", "target_conn_id": "device", **json.loads(o
 def crash_on_table_b(context):
     if context["task"].units[0]["source_table"][1] == "b":
         raise RuntimeError("the worker died")
+
+
+def migrate_after_some_looks(context):
+    """Between two looks, since one that met the change would be an error."""
+    looks = Path(f"{audit['output_dir']}.looks")
+    with looks.open("a") as file:
+        file.write(".")
+    if looks.stat().st_size == 6:
+        with psycopg.connect(os.environ["AIRFLOW_CONN_DEVICE"]) as connection:
+            connection.execute("ALTER TABLE t ADD late int DEFAULT 7")
 
 
 with DAG("group"):
@@ -63,9 +75,14 @@ with DAG("schema_sensor"):
 
 with DAG("waiting_group"):
     PgReconcileTaskGroup(
-        wait_for_sync=int(os.environ.get("WAIT", "3")),
+        wait_for_sync=3,
         sensor_args={"poke_interval": 1, **json.loads(os.environ.get("SENSOR", "{}"))},
         **audit,
+    )
+
+with DAG("migrating_group"):
+    PgReconcileTaskGroup(
+        wait_for_sync=60, sensor_args={"poke_interval": 1, "pre_execute": migrate_after_some_looks}, **audit
     )
 
 with DAG("impatient"):
