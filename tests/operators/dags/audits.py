@@ -5,7 +5,6 @@ import os
 from datetime import timedelta
 from pathlib import Path
 
-import psycopg
 from airflow.sdk import DAG, task, task_group
 from airflow.sdk.exceptions import AirflowSkipException
 
@@ -34,6 +33,8 @@ def migrate_after_some_looks(context):
     with looks.open("a") as file:
         file.write(".")
     if looks.stat().st_size == 6:
+        import psycopg  # Not at the top: a test checks that parsing this file loads no database library.
+
         with psycopg.connect(os.environ["AIRFLOW_CONN_DEVICE"]) as connection:
             connection.execute("ALTER TABLE t ADD late int DEFAULT 7")
 
