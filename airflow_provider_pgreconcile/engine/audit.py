@@ -29,10 +29,10 @@ from .postgres.session import Connect
 from .postgres.shared import SharedSnapshot, share_snapshot
 from .progress import Progress
 from .row_step import RowStep
-from .rows.compare import Tools
 from .rows.locate import Tuning
 from .rows.outvote import name_odd_ones
 from .rows.queries import Queries
+from .rows.tools import Tools
 from .rows.workbench import Workbench
 from .schema.step import SchemaStep
 from .scratch import remove_abandoned

@@ -12,11 +12,12 @@ from .errors import AuditError, ConnectionFailedError
 from .lanes import attempt, side_by_side
 from .model import RowOutcome, Unit
 from .postgres.shared import SharedSnapshot
-from .rows.compare import RowDiff, Tools, scan_cost
+from .rows.compare import RowDiff, scan_cost
 from .rows.look import Look
 from .rows.queries import Queries
 from .rows.reader import Reader
 from .rows.spot_checks import RowRecheck
+from .rows.tools import Tools
 
 _TABLES_PER_GLANCE = 50
 
@@ -103,7 +104,7 @@ class RowStep:
     def _finish_unless_settling(self, position: int) -> None:
         diff = self._diffs[position]
         if not diff.settling or diff.settling.is_over:
-            self._conclude(position, diff.finish())
+            self._conclude(position, diff.finish(partial(self._couple.read, self._units[position], None)))
 
     def _guarded(self, step: Callable[[int], None], position: int) -> None:
         if failure := attempt(partial(step, position)):

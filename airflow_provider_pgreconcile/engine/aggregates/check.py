@@ -15,12 +15,12 @@ from ..lanes import attempt
 from ..model import AggregateOutcome, Both, Failure, GroupSample, GroupState, RowOutcome, Side, Unit, digest
 from ..postgres.session import Rows
 from ..postgres.shared import SharedSnapshot
-from ..rows.compare import Tools
 from ..rows.comparison import Comparison
 from ..rows.pace import Pace
 from ..rows.queries import Queries
 from ..rows.reader import Reader
 from ..rows.spot_checks import DrillDown
+from ..rows.tools import Tools
 from ..scratch import scratch_folder
 from ..store import safe_name
 from .groups import Groups, PairedGroup
@@ -146,7 +146,7 @@ class AggregateCheck:
             def run(reader: Reader) -> RowOutcome:
                 with closing(DrillDown(unit, self._pair, queries, tools)) as diff:
                     diff.run(reader)
-                    return diff.finish()
+                    return diff.finish(lambda work: work(reader))
 
             return couple.read(unit, None, run)
 

@@ -73,6 +73,7 @@ class RowOutcome(Outcome):
     unjudged_overdue: int = 0  # those of them that were reported longer than missing_grace ago
     hints: list[str] = []
     settled: int = 0  # keys that differed at first, and count as the same
+    aged_out: int = 0  # findings whose rows the clock has taken out of the filter
     odd_one_out: dict[Side, int] = {}  # mismatches in which this side differs from most databases
     accepts_used: list[int] = []  # positions in the config's `accept`
     pins: dict[str, Pin] = {}
@@ -119,6 +120,7 @@ class RowOutcome(Outcome):
             unjudged=self.unjudged + other.unjudged,
             unjudged_overdue=self.unjudged_overdue + other.unjudged_overdue,
             settled=self.settled + other.settled,
+            aged_out=self.aged_out + other.aged_out,
             odd_one_out=Counter(self.odd_one_out) + Counter(other.odd_one_out),
             accepts_used=self.accepts_used + other.accepts_used,
             # Just one shard holds an accepted key. If that one failed, its values are not known yet.

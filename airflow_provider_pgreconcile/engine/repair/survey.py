@@ -164,6 +164,8 @@ class Survey:
             changed = [to]
         if any(held[side] and not alive[side] for side in Side):
             account.left_alone["soft-deleted"] += 1
+        elif not any(held) and any(self._comparison.filters):
+            account.left_alone["now outside the filter, or gone"] += 1
         elif changed and digests.source == digests.target:
             account.left_alone["already in agreement"] += 1
         elif changed:

@@ -3,50 +3,32 @@
 from __future__ import annotations
 
 import secrets
-import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
 from ..config import Accept
-from ..history import History
 from ..model import MISSING, Baseline, Both, LeftOut, Pair, RowOutcome, Shard, Side, Unit, digest
 from ..postgres.forms import Carrier
 from ..postgres.pool import Link
 from ..postgres.tables import Table
-from ..progress import Progress
 from ..scratch import scratch_folder
-from ..store import Store, safe_name
+from ..store import safe_name
 from ..unmatched import one_sided_columns
 from .accept import Acceptances
 from .large import LargeValues
 from .ledger import Ledger
-from .locate import Tuning
 from .look import Look
 from .past import Past
 from .queries import ROUTES, Queries, Selection, Sieve
-from .reader import Reader
+from .reader import Read, Reader
 from .record import Recorder
 from .settle import Settling
-from .workbench import Desk, Workbench
-
-
-@dataclass(frozen=True)
-class Tools:
-    """What the row diffs of an audit share."""
-
-    store: Store
-    history: History
-    bench: Workbench
-    progress: Progress
-    tuning: Tuning
-    accept: Sequence[Accept]
-    stopping: threading.Event
-    secret: bytes  # behind the fingerprints
-    now: datetime
+from .stragglers import Stragglers
+from .tools import Tools
+from .workbench import Desk
 
 
 def scan_cost(table: Table, rows: int) -> float:
@@ -83,6 +65,8 @@ class RowDiff:
         self._incremental = comparison.entry.incremental
         self._only_flagged = False
         self._ledger: Ledger | None = None
+        self._aged_out = 0
+        self._has_older_rows = Both(False, False)
         self._resources = ExitStack()
 
     @property
@@ -116,12 +100,16 @@ class RowDiff:
         self._ledger.snapshots = look.snapshots
         self._end_look()
 
-    def finish(self) -> RowOutcome:
+    def finish(self, read: Read) -> RowOutcome:
         if self.settling:
             with self._tools.bench.desk((), large=True) as desk:
                 for findings in self.settling.findings():
                     self._record(desk, findings)
                 self.look.gain(*self.settling.gained(desk))
+        if self.comparison.moves_with_clock:
+            self._follow_stragglers(read)
+            if self._left_empty():
+                read(self._look_for_older_rows)
         return self._outcome()
 
     def afresh(self) -> RowDiff:
@@ -169,6 +157,30 @@ class RowDiff:
         dated = self._ledger.dated(findings, self._only_flagged)
         self._recorder.record(desk, self._acceptances.apply(desk, dated), self._scratch)
 
+    def _follow_stragglers(self, read: Read) -> None:
+        if not self._ledger:
+            self._open_ledger()
+        assert self._ledger is not None
+        recorder = self._recorder
+        count, rows, source_keys = recorder.count, recorder.rows_found.copy(), recorder.source_keys_found
+        if unmet := self._ledger.unmet(list(recorder.files.values())):
+            stragglers = Stragglers(self._queries, self._past, self._tools, self._large, self._scratch)
+            stragglers.follow(unmet, self._ledger.tonights_id, read, self._record)
+        self._aged_out = recorder.count - count
+        gained = Both.of(lambda side: recorder.rows_found[side] - rows[side])
+        self.look.gain(gained, recorder.source_keys_found - source_keys)
+
+    def _look_for_older_rows(self, reader: Reader) -> None:
+        """A side whose window is empty on a quiet day has not been emptied."""
+        for side in Side:
+            reader.begin(side, "SELECT", [self.comparison.tables[side]])
+        answers = reader.ask(lambda side: [self._queries.has_rows_at_any_time(side)], last=True)
+        self._has_older_rows = answers.map(lambda answer: answer[0][0][0])
+
+    def _left_empty(self) -> list[Side]:
+        rows = Both.of(lambda side: self.look.rows[side] + self.look.deleted[side] + self._has_older_rows[side])
+        return self._past.left_empty(rows)
+
     def _hints(self) -> list[str]:
         recorder, shard = self._recorder, self._unit.shard
         if shard.number:  # the first is as good a sample as any
@@ -190,7 +202,7 @@ class RowDiff:
         look, recorder, unrecorded = self.look, self._recorder, self._unrecorded()
         keys = unrecorded + recorder.count + look.allowed.total()
         still_emptied = self._past.still_emptied(recorder.lacking_since)
-        left_empty = self._past.left_empty(Both.of(lambda side: look.rows[side] + look.deleted[side]))
+        left_empty = self._left_empty()
         emptied = [side for side in Side if side in still_emptied + left_empty]
         left_out = dict(recorder.left_out) | {
             LeftOut.DELETED_ON_SOURCE: look.deleted.source,
@@ -213,6 +225,7 @@ class RowDiff:
             keys=keys,
             same=unrecorded + recorder.settled,
             settled=recorder.settled,
+            aged_out=self._aged_out,
             left_out={reason: count for reason, count in left_out.items() if count},
             resolved=self._resolved(),
             emptied=emptied,
@@ -221,7 +234,7 @@ class RowDiff:
             unjudged_overdue=recorder.unjudged_overdue,
             tallies=recorder.tallies(),
             mismatches_by_column=recorder.mismatches_by_column,
-            findings_files=recorder.files,
+            findings_files=list(recorder.files),
             sample_files=recorder.write_sample(),
             accepts_used=sorted(self._acceptances.used),
             pins=self._acceptances.pins,

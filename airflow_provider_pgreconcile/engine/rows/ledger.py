@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from pathlib import Path
 
-from ..model import Baseline, Both, ChangedOn, Scope, Side, Snapshot, Status
+from ..model import Baseline, Both, ChangedOn, LeftOut, Scope, Side, Snapshot, Status
 from ..sqltext import quote_text
 from ..store import Store
 from .past import Past
@@ -27,6 +27,8 @@ class Ledger:
         self._now = now
         self._pairs_alike = all(baseline.scope.pairing == past.scope.pairing for baseline in past.ledgers)
         self._earlier: str | None = None
+        self._covered_files: list[Path] = []
+        self.tonights_id = self._id(past.scope)
         self.latest_files: list[Path] = []  # unless the config has changed what they would hold
         self.loss: str | None = None
 
@@ -37,6 +39,7 @@ class Ledger:
             files = [scratch / f"earlier-{number}-{n}.parquet" for n in range(len(baseline.files))]
             if all(store.download(path, file) for path, file in zip(baseline.files, files, strict=True)):
                 alike.setdefault(self._columns(baseline, number), []).extend(files)
+                self._covered_files += files if baseline in self._past.covered else []
                 if not number and self._past.sees_as_tonight(baseline):
                     self.latest_files = files
             else:
@@ -80,7 +83,7 @@ class Ledger:
         names = [f"{side}_written" for side in Side]
         if self._earlier:
             joined += f" {'' if only_flagged else 'LEFT'} JOIN {self._earlier} earlier"
-            joined += f" ON earlier.id = {self._id(self._past.scope)}{' AND reported' if only_flagged else ''}"
+            joined += f" ON earlier.id = {self.tonights_id}{' AND reported' if only_flagged else ''}"
             steps += [f"{_has_caught_up(side)} AS {side}_caught_up" for side in Side]
             names += [f"{side}_caught_up" for side in Side]
             seen = f"if(seen IS NULL OR source_caught_up OR target_caught_up, {seen}, seen)"
@@ -101,9 +104,19 @@ class Ledger:
     def resolved(self, desk: Desk, tonight: list[Path]) -> int:
         if not self._earlier:
             return 0
-        still_open = f"SELECT {self._id(self._past.scope)} AS id FROM {read_findings(tonight)} WHERE {REAL}"
+        still_open = f"SELECT {self.tonights_id} AS id FROM {read_findings(tonight)} WHERE {REAL}"
         [(count,)] = desk.run(f"SELECT sum(covered) FROM {self._earlier} ANTI JOIN ({still_open}) USING (id)")
         return int(count or 0)
+
+    def unmet(self, tonight: list[Path]) -> str | None:
+        """A query for the findings that tonight's comparison should have met again, unless they agree."""
+        if not self._covered_files:
+            return None
+        met = f"SELECT {self.tonights_id} FROM {read_findings(tonight)}" if tonight else "SELECT 0 LIMIT 0"
+        return f"""
+            SELECT {self.tonights_id} AS id, key, status FROM {read_findings_of_any_age(self._covered_files)}
+            WHERE {REAL} AND accepted IS NOT TRUE AND (state IS NOT NULL OR left_out = '{LeftOut.TOO_FRESH}')
+              AND id NOT IN ({met})"""
 
     def _id(self, scope: Scope) -> str:
         """What makes a finding of that scope the same as one of tonight's."""

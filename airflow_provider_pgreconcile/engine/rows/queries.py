@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Collection, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,6 +75,11 @@ class Queries:
         self.hashing = digest(digest_key, sha256, portable, transcode, forms, list(map(comparison.unique_on, Side)))
         self._refuse_comparison_with_itself()
 
+    def at_any_time(self, within: Both[str]) -> Queries:
+        wider = copy(self)
+        wider.comparison = self.comparison.at_any_time(within)
+        return wider
+
     def effort(self, side: Side, rows: int, buckets: int = 1, parallel: bool = True) -> str:
         """Settings for a query that fingerprints this many rows, which the planner cannot judge."""
         compiles = rows >= _ROWS_TO_REPAY_COMPILING and len(self.comparison.fields) <= _MOST_COLUMNS_TO_COMPILE
@@ -143,6 +149,9 @@ class Queries:
 
     def deleted_rows(self, side: Side, selection: Selection) -> str:
         return f"SELECT count(*) {self.comparison.clauses(side, self._passes(side, selection), deleted=True)}"
+
+    def has_rows_at_any_time(self, side: Side) -> str:
+        return f"SELECT EXISTS (SELECT {self.comparison.at_any_time().clauses(side, [], deleted=None)})"
 
     def fetch(
         self, side: Side, fields: Sequence[Field], selection: Selection, unless: Selection | None, xmin: bool = True

@@ -52,8 +52,8 @@ class Recorder:
         self._sample: dict[Status, list[Finding]] = {}
         self._documents = {field.name for field in comparison.fields if field.forms.source.is_json}
         self.clues = Clues(comparison)
-        self.files: list[str] = []
-        self.open_files: dict[str, Path] = {}  # those with real findings, each with its local copy
+        self.files: dict[str, Path] = {}  # each with its local copy
+        self.open_files: dict[str, Path] = {}  # those with real findings
         self.routes = 0  # a bit for each
         self.mismatches_by_column: Counter[str] = Counter()
         self.rows_found: Counter[Side] = Counter()
@@ -78,10 +78,11 @@ class Recorder:
         gravest, any_real = self._count(desk, findings)
         for status, severity in gravest.items():
             self._extend_sample(desk, findings, status, severity)
-        self.files.append(f"{self._prefix}.{len(self.files)}.parquet")
-        self._store.upload(file, self.files[-1])
+        path = f"{self._prefix}.{len(self.files)}.parquet"
+        self._store.upload(file, path)
+        self.files[path] = file
         if any_real:
-            self.open_files[self.files[-1]] = file
+            self.open_files[path] = file
 
     def tallies(self) -> list[Tally]:
         return [kind.model_copy(update={"count": count}) for kind, count in self._counts.items()]

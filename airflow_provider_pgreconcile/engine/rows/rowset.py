@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from copy import copy
+from typing import TypeVar
 
 from ..model import Both, Side
 from ..pairing import Pairing
 from ..sqltext import fill_vars, quote_name
+from .clock import reads_clock, without_clock
+
+R = TypeVar("R", bound="RowSet")
 
 
 class RowSet:
@@ -20,10 +25,22 @@ class RowSet:
         self.within = within
         self.filters = Both.of(lambda side: self._all_of(self.entry.conditions(side)))
         self.deleted = Both.of(lambda side: self._all_of([self.entry.deletion(side)]))
+        self._applied_filters = self.filters
+
+    @property
+    def moves_with_clock(self) -> bool:
+        return any(reads_clock(condition) for condition in self.filters if condition)
+
+    def at_any_time(self: R, within: Both[str] | None = None) -> R:
+        """With the rows that only the clock keeps out of the filters."""
+        wider = copy(self)
+        wider._applied_filters = self.filters.map(lambda condition: condition and without_clock(condition))
+        wider.within = within
+        return wider
 
     def clauses(self, side: Side, conditions: Iterable[str], deleted: bool | None = False) -> str:
         """FROM and WHERE for the live rows, the soft-deleted ones or, with None, both."""
-        relation, own = quote_name(*self.tables[side].name), self.filters[side] or "true"
+        relation, own = quote_name(*self.tables[side].name), self._applied_filters[side] or "true"
         if own != "true" and (row := self.pairing.row_in_source_names(side, own)):
             # The planner flattens this, so indexes still serve.
             relation, own = f'{relation}, LATERAL (SELECT FROM {row} WHERE {own}) "the filter"', "true"

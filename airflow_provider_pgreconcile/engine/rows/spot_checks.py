@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from ..errors import AuditError
 from ..model import Both, Pair, RowOutcome, Unit
-from .compare import RowDiff, Tools
+from .compare import RowDiff
 from .look import Look
 from .queries import ROUTES, Queries, Sieve
+from .tools import Tools
 
 
 class DrillDown(RowDiff):

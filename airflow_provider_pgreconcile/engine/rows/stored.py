@@ -22,7 +22,8 @@ def read_findings(files: Iterable[Path]) -> str:
 
 def read_findings_of_any_age(files: Iterable[Path]) -> str:
     """With the columns that those of version 0.1 lack."""
-    return f"(FROM {read_findings(files)} UNION ALL BY NAME (SELECT NULL::VARCHAR AS last_known_on LIMIT 0))"
+    later = "NULL::VARCHAR AS last_known_on, NULL::VARCHAR AS left_out, NULL::BOOLEAN AS accepted"
+    return f"(FROM {read_findings(files)} UNION ALL BY NAME (SELECT {later} LIMIT 0))"
 
 
 def timestamp(moment: datetime) -> str:

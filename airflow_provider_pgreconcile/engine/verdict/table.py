@@ -42,7 +42,7 @@ def judge_table(policy: RowPolicy, rows: RowOutcome, schema: SchemaOutcome, is_r
         rows=rows,
         drift=schema.drift,
         reasons=reasons,
-        hints=[*_hints(rows), *rows.hints],
+        hints=[*_aged_out(rows), *_hints(rows), *rows.hints],
         overdue=_overdue(policy, counting),
         without_grace=list(Status)
         if policy.strict
@@ -141,6 +141,14 @@ def _total(tallies: Iterable[Tally]) -> int:
 
 def _gravest(tallies: list[Tally]) -> Severity:
     return max((tally.severity for tally in tallies), key=lambda severity: severity.rank)
+
+
+def _aged_out(rows: RowOutcome) -> Iterator[str]:
+    if rows.aged_out:
+        yield (
+            f"The rows of {counted(rows.aged_out, 'finding')} have aged out of the filter, and are followed until they "
+            "agree or are accepted. To repair them, run with a filter that holds them."
+        )
 
 
 def _hints(rows: RowOutcome) -> Iterator[str]:

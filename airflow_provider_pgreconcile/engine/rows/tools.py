@@ -1,0 +1,28 @@
+"""What the row diffs of an audit share."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from ..config import Accept
+from ..history import History
+from ..progress import Progress
+from ..store import Store
+from .locate import Tuning
+from .workbench import Workbench
+
+
+@dataclass(frozen=True)
+class Tools:
+    store: Store
+    history: History
+    bench: Workbench
+    progress: Progress
+    tuning: Tuning
+    accept: Sequence[Accept]
+    stopping: threading.Event
+    secret: bytes  # behind the fingerprints
+    now: datetime
