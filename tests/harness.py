@@ -20,6 +20,7 @@ from airflow_provider_pgreconcile.runner import publish, run_audit
 from dev.cluster import Cluster, free_port
 
 _numbers = itertools.count()
+_TONIGHT = datetime.now(timezone.utc).replace(hour=2, minute=0, second=0, microsecond=0)  # fixed, should midnight pass
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ class Fleet:
 
 
 def night(number):
-    return datetime.now(timezone.utc).replace(hour=2, minute=0, second=0, microsecond=0) + timedelta(days=number)
+    return _TONIGHT + timedelta(days=number)
 
 
 class Audited:

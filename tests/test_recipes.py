@@ -65,13 +65,16 @@ def test_a_field_fleet_is_green_until_a_conflict_and_then_names_just_that(make_f
         assert [target["status"] for target in away.summary["targets"]] == ["online", "online", "offline"]
         assert f"device-03 is offline (last seen {night(0):%Y-%m-%d %H:%M} UTC)" in away.terminal
         assert "Left out: 3 that a side may lack" in away.terminal
-        assert "Left out: 1 soft-deleted on the source" in away.terminal
+        assert all(f"Left out: {rows} soft-deleted on the source" in away.terminal for rows in (1, 3))
 
     fleet.urls.clear()
     back = audit(6)
     assert (back.verdict, back.result.total("only_in_target")) == ("warn", 2 + 6 + 2)
     fleet["central"].sql(collect(3, [5, 4], night(0)))
-    assert audit(7).verdict == "pass"
+    assert (audit(7).verdict, audit(7.1).summary["unassigned_rows"].get("public.members", 0)) == ("pass", 0)
+    fleet["d1"].sql("UPDATE members SET age = 11 WHERE age = 10")
+    assert audit(7.2).verdict == "warn"
+    fleet["d1"].sql("UPDATE members SET age = 10 WHERE age = 11")
 
     fleet["central"].sql("UPDATE surveys SET head = 'Sita' WHERE uuid = md5('1 2')::uuid")
     fleet["d1"].sql("UPDATE surveys SET head = 'Gita' WHERE uuid = md5('1 2')::uuid")

@@ -73,7 +73,7 @@ class Couple:
 
     def comparison(self, unit: Unit, now: datetime) -> Comparison:
         pairing, variables = self.pairing(unit), self.variables(unit)
-        return Comparison(pairing, variables, build_fence(pairing, variables, self.catalogs, now))
+        return Comparison(pairing, variables, now, build_fence(pairing, variables, self.catalogs, now))
 
     def pairing(self, unit: Unit) -> Pairing:
         entry, names, variables = self.config.entry_for(unit), self.names(unit), self.variables(unit)

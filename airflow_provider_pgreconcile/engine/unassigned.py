@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from .conditions import joined_by_and
 from .config import Config
 from .lanes import attempt
 from .model import Failure, Side, TableName, Unassigned, Unit
@@ -34,7 +35,8 @@ def _query(config: Config, table: TableName, positions: list[int]) -> str | None
         conditions = entry.conditions(Side.SOURCE)
         is_sliced |= any(map(var_names, conditions))
         live = [f"({deleted}\n) IS NOT TRUE" for deleted in filter(None, [entry.deletion(Side.SOURCE)])]
-        meant.append(_all_of([text for text in conditions + live if not var_names(text)], {}))
+        parts = [part for condition in conditions for part in joined_by_and(condition)]
+        meant.append(_all_of([text for text in parts + live if not var_names(text)], {}))
         slices |= dict.fromkeys(_all_of(conditions, target.vars) for target in config.targets.values())
     rows = f"FROM {quote_name(*table)} WHERE ({' OR '.join(meant)}) AND ({' OR '.join(slices)}) IS NOT TRUE"
     return f"SELECT count(*) {rows}" if is_sliced else None

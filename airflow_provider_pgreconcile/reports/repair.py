@@ -27,7 +27,7 @@ def describe_repair(result: RepairResult) -> str:
 def _lines(result: RepairResult, with_keys: bool, config: Path | None) -> Iterator[str]:
     yield from (f"[{'CREATED' if result.applied else 'WOULD CREATE'}] {statement}" for statement in result.statements)
     if result.statements and not result.applied:
-        yield "The rows of those tables are compared only once that is done, so they are not counted below."
+        yield "The rows of new tables, and the values of new columns, are not counted below."
     for table in result.tables:
         yield f"{table}{f' ({table.mode})' if table.mode else ''}"
         yield from (f"  {line}" for line in _table_lines(table, result.applied, with_keys))

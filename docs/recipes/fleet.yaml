@@ -24,7 +24,8 @@ tables:
     computed: {survey: "(SELECT uuid FROM surveys WHERE surveys.id = members.survey_id)"}
     key_columns: [survey, position]
     exclude_columns: [id, survey_id]
-    where: "survey_id IN (SELECT id FROM surveys WHERE officer = :'officer' AND deleted_at IS NULL)"
+    where: "survey_id IN (SELECT id FROM surveys WHERE officer = :'officer')"
+    deleted_when: "survey_id IN (SELECT id FROM surveys WHERE deleted_at IS NOT NULL)"
 
   - source_table: attachments
     computed: {photo_md5: "md5(photo)"}

@@ -29,6 +29,11 @@ def test_each_target_is_held_to_its_own_slice_and_the_rest_is_counted(make_fleet
     assert "6 row(s) of the source's public.t are in no target's slice" in audited.terminal
 
 
+def test_rows_that_the_rest_of_a_filter_leaves_out_are_not_unassigned(make_fleet):
+    audited = make_fleet(3).load(SHARED).audit(SLICED | {"where": f"{SLICED['where']} AND id < 5"})
+    assert audited.summary["unassigned_rows"] == {"public.t": 1}
+
+
 def test_a_targets_name_is_a_var(make_fleet):
     fleet = make_fleet(2).load("CREATE TABLE t (device text PRIMARY KEY); INSERT INTO t VALUES ('d1'), ('d2')")
     fleet["d1"].sql("DELETE FROM t WHERE device = 'd2'")

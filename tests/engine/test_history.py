@@ -207,7 +207,7 @@ def test_a_write_under_a_savepoint_that_was_open_during_the_last_run_is_unknown(
     ("entry", "on_target"),
     [
         ({}, "ALTER TABLE t ALTER ward TYPE bigint"),
-        ({"where": "now() IS NOT NULL"}, ""),
+        ({"computed": {"wards": "(SELECT max(ward) FROM t)"}}, ""),
         ({"target_table": "v"}, ""),
     ],
 )
@@ -216,6 +216,13 @@ def test_direction_is_unknown_where_xmin_does_not_tell(dbs, entry, on_target):
     dbs.audit({"source_table": "t", **entry}, at=night(1))
     dbs.load("", edit(1, "major"), on_target)
     assert ledger(dbs.audit({"source_table": "t", **entry}, at=night(2))) == {1: "2 unknown"}
+
+
+def test_under_a_filter_that_may_drift_only_a_mismatch_has_a_direction(dbs):
+    entry = {"source_table": "t", "where": "ward IN (SELECT 0 UNION SELECT 1)"}
+    dbs.load(TABLE).audit(entry, at=night(1))
+    dbs.load("", edit(1, "major") + delete(2) + insert(21))
+    assert ledger(dbs.audit(entry, at=night(2))) == {1: "2 source", 2: "2 unknown", 21: "2 unknown"}
 
 
 def test_findings_deleted_by_hand_are_an_error_once(late):

@@ -40,7 +40,7 @@ class AggregateCheck:
         self._pair = unit.pair(couple.target)
         self._check = couple.config.check_for(unit)
         self._as_of = unit.run.as_of or unit.run.started_at
-        self._query = AggregateQuery(couple, unit, self._as_of)
+        self._query = AggregateQuery(couple, unit, self._as_of, tools.now)
         self._prefix = f"{unit.run.id}/aggregates/{safe_name(self._check.name)}.{secrets.token_hex(4)}"
         self._states: Counter[GroupState] = Counter()
         self._off: dict[str, int] = {}  # with their periods
@@ -140,7 +140,7 @@ class AggregateCheck:
 
         def compare() -> RowOutcome:
             off = Both.of(lambda side: self._query.rows_of(side, self._off))
-            comparison = Comparison(couple.pairing(unit), couple.variables(unit), within=off)
+            comparison = Comparison(couple.pairing(unit), couple.variables(unit), tools.now, within=off)
             queries = Queries(comparison, couple.servers, tools.store.digest_key, tools.secret)
 
             def run(reader: Reader) -> RowOutcome:

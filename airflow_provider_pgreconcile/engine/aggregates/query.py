@@ -31,11 +31,11 @@ _NUMBERS = (*_FLOATS, "int2", "int4", "int8", "numeric")
 class AggregateQuery:
     """A line of its answer is a JSON list of a group's period and key, a tab, and a list of its rows and measures."""
 
-    def __init__(self, couple: Couple, unit: Unit, as_of: datetime) -> None:
+    def __init__(self, couple: Couple, unit: Unit, as_of: datetime, now: datetime | None = None) -> None:
         self._check = check = couple.config.check_for(unit)
         self._variables = couple.variables(unit)
         self._pairing = couple.pairing(unit)
-        self._rows = RowSet(self._pairing, self._variables)
+        self._rows = RowSet(self._pairing, self._variables, now)
         self.keys = [self._column(name, "group_by") for name in check.group_by]
         self.periods = Periods.closed_at(check.window, as_of) if check.window else None
         self._time = self._column(check.window.column, "window") if check.window else None

@@ -51,4 +51,5 @@ class Baseline(Record):
     emptied_at: datetime | None = None  # when that was first seen, if before this comparison
     open: int  # real findings that have been reported
     files: list[str]  # those that hold real findings, reported or left out
+    moves_with_clock: bool = False  # its filter does
     routes: str  # a bitmap of where all findings lie

@@ -107,7 +107,7 @@ class Repair:
             if table.rows.failure or any(tally.status.is_real for tally in table.rows.tallies)
             if table.pair.target in audit.couples or table.pair.target not in audit.config.targets
             if not self._only or any(one.matches_shown(table.pair.source_table) for one in self._only)
-            if (table.pair.target, table.pair.source_table) not in self._to_create
+            if not (table.rows.failure and (table.pair.target, table.pair.source_table) in self._to_create)
         ]
         targets = sorted({table.pair.target for table in wanted} & audit.couples.keys())
         # A lone target may be another database in each run, so a clean run may say nothing about this one.

@@ -55,6 +55,7 @@ class PairRepair:
         self._databases = Both.of(lambda side: database_of(couple.catalogs[side], pairing.stored[side], side))
         refusals.check_key(pairing)
         refusals.check_slice(couple, unit, choices)
+        refusals.check_neighbours(couple, unit, units, choices)
 
         key = [pair.columns[to].expression or pair.columns[to].name for pair in pairing.key]
         within = Slice(comparison, to) if comparison.filters[to] or comparison.deleted[to] else None

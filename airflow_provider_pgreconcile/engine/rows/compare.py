@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..config import Accept
+from ..errors import AuditError, ConnectionFailedError
 from ..model import MISSING, Baseline, Both, LeftOut, Pair, RowOutcome, Shard, Side, Unit, digest
 from ..postgres.forms import Carrier
 from ..postgres.pool import Link
@@ -107,9 +108,7 @@ class RowDiff:
                     self._record(desk, findings)
                 self.look.gain(*self.settling.gained(desk))
         if self.comparison.moves_with_clock:
-            self._follow_stragglers(read)
-            if self._left_empty():
-                read(self._look_for_older_rows)
+            self._look_past_the_filter(read)
         return self._outcome()
 
     def afresh(self) -> RowDiff:
@@ -157,6 +156,16 @@ class RowDiff:
         dated = self._ledger.dated(findings, self._only_flagged)
         self._recorder.record(desk, self._acceptances.apply(desk, dated), self._scratch)
 
+    def _look_past_the_filter(self, read: Read) -> None:
+        try:
+            self._follow_stragglers(read)
+            if self._left_empty():
+                read(self._look_for_older_rows)
+        except ConnectionFailedError as error:
+            if self._recorder.open:  # a target's grace must not make findings vanish
+                raise AuditError(f"The link failed after {self._recorder.open:,} finding(s). {error}") from None
+            raise
+
     def _follow_stragglers(self, read: Read) -> None:
         if not self._ledger:
             self._open_ledger()
@@ -164,7 +173,7 @@ class RowDiff:
         recorder = self._recorder
         count, rows, source_keys = recorder.count, recorder.rows_found.copy(), recorder.source_keys_found
         if unmet := self._ledger.unmet(list(recorder.files.values())):
-            stragglers = Stragglers(self._queries, self._past, self._tools, self._large, self._scratch)
+            stragglers = Stragglers(self._queries, self._past, self._tools, self._large, self._shard(), self._scratch)
             stragglers.follow(unmet, self._ledger.tonights_id, read, self._record)
         self._aged_out = recorder.count - count
         gained = Both.of(lambda side: recorder.rows_found[side] - rows[side])
@@ -255,6 +264,7 @@ class RowDiff:
             emptied_at=emptied_at,
             open=self._recorder.open,
             files=list(self._recorder.open_files),
+            moves_with_clock=self.comparison.moves_with_clock,
             routes=Sieve.of_routes(self._recorder.routes).bitmap() if self._recorder.routes else "",
         )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 
 from .. import normalizers
 from ..config import ColumnSettings
@@ -38,10 +39,11 @@ class Comparison(RowSet):
         self,
         pairing: Pairing,
         variables: Mapping[str, str],
+        now: datetime | None = None,
         fence: Fence | None = None,
         within: Both[str] | None = None,
     ) -> None:
-        super().__init__(pairing, variables, within)
+        super().__init__(pairing, variables, now, within)
         if not pairing.compared:
             raise AuditError("The two tables have no column to compare. Pair their columns with column_mapping.")
         self.fence = fence

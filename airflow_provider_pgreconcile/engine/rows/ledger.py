@@ -27,7 +27,7 @@ class Ledger:
         self._now = now
         self._pairs_alike = all(baseline.scope.pairing == past.scope.pairing for baseline in past.ledgers)
         self._earlier: str | None = None
-        self._covered_files: list[Path] = []
+        self._followed_files: list[Path] = []
         self.tonights_id = self._id(past.scope)
         self.latest_files: list[Path] = []  # unless the config has changed what they would hold
         self.loss: str | None = None
@@ -39,7 +39,7 @@ class Ledger:
             files = [scratch / f"earlier-{number}-{n}.parquet" for n in range(len(baseline.files))]
             if all(store.download(path, file) for path, file in zip(baseline.files, files, strict=True)):
                 alike.setdefault(self._columns(baseline, number), []).extend(files)
-                self._covered_files += files if baseline in self._past.covered else []
+                self._followed_files += files if baseline in self._past.followed else []
                 if not number and self._past.sees_as_tonight(baseline):
                     self.latest_files = files
             else:
@@ -78,7 +78,8 @@ class Ledger:
         Each step has a name, since DuckDB takes longer to plan a repeated expression than to run it on most tables.
         """
         joined, seen, is_new = f"({findings}) found", timestamp(self._now), "true"
-        (changed_on, change), last_known_on = _first_direction(), "NULL"
+        changed_on, change = self._first_direction()
+        edited = Both.of(lambda side: f"{side}_written AND status = '{Status.VALUE_MISMATCH}'")
         steps = [f"{self._written_since(side)} AS {side}_written" for side in Side]
         names = [f"{side}_written" for side in Side]
         if self._earlier:
@@ -90,9 +91,11 @@ class Ledger:
             is_new = "coalesce(still_new, true)"
             changed_on = f"if(id IS NULL, {changed_on}, {_carried_direction()})"
             change = f"if(id IS NULL, {change}, if(was.status = status, was.change, NULL))"
-            # Not sure enough to report, but enough to keep a repair from overwriting an edit.
-            last_known_on = f"if(direction = {_UNKNOWN}, known_on, NULL)"
+            edited = Both(*map(_was_or_is_edited, Side, edited))
             names += _EARLIER_COLUMNS
+        # Not sure enough to report, but enough to keep a repair from overwriting an edit.
+        suspected = _sides_named(edited.map(lambda sql: f"coalesce({sql}, false)"), otherwise="NULL")
+        last_known_on = f"if(direction = {_UNKNOWN}, {suspected}, NULL)"
         return f"""
             SELECT * EXCLUDE (is_real, direction, change, {", ".join(names)}),
                    if(is_real, {seen}, NULL) AS first_seen,
@@ -110,13 +113,12 @@ class Ledger:
 
     def unmet(self, tonight: list[Path]) -> str | None:
         """A query for the findings that tonight's comparison should have met again, unless they agree."""
-        if not self._covered_files:
+        if not self._followed_files:
             return None
         met = f"SELECT {self.tonights_id} FROM {read_findings(tonight)}" if tonight else "SELECT 0 LIMIT 0"
         return f"""
-            SELECT {self.tonights_id} AS id, key, status FROM {read_findings_of_any_age(self._covered_files)}
-            WHERE {REAL} AND accepted IS NOT TRUE AND (state IS NOT NULL OR left_out = '{LeftOut.TOO_FRESH}')
-              AND id NOT IN ({met})"""
+            SELECT {self.tonights_id} AS id, key, status FROM {read_findings_of_any_age(self._followed_files)}
+            WHERE {REAL} AND (state IS NOT NULL OR left_out = '{LeftOut.TOO_FRESH}') AND id NOT IN ({met})"""
 
     def _id(self, scope: Scope) -> str:
         """What makes a finding of that scope the same as one of tonight's."""
@@ -128,7 +130,7 @@ class Ledger:
 
     def _written_since(self, side: Side) -> str:
         """True, false or, where the row's xmin does not tell, NULL."""
-        before = None if self.loss else self._past.last_snapshot(side, self.snapshots)
+        before = self._past.last_snapshot(side, self.snapshots)
         if before is None:
             return "NULL::BOOLEAN"
         # A row keeps only the low 32 bits of its transaction's id. Ids below 3 mean that it is frozen.
@@ -137,24 +139,28 @@ class Ledger:
         return f"""(CASE WHEN {side}_xmin < 3 OR {xid} >= {self.snapshots[side].xmax} THEN false
             WHEN {xid} >= {before.xmax} OR list_contains({before.running}::BIGINT[], {xid}) THEN true END)"""
 
+    def _first_direction(self) -> tuple[str, str]:
+        """For a key that agreed at the last comparison: the side that changed, and how a one-sided row came to be."""
+        tells = Both.of(lambda side: not self.loss and self._past.tells_direction(side, self.snapshots))
+        written = Both.of(lambda side: f"{side}_written" if tells[side] else "NULL::BOOLEAN")
+        sides, changes = [f"WHEN status = '{Status.VALUE_MISMATCH}' THEN {_sides_named(written)}"], []
+        stays_put = not self._past.may_drift  # else the other copy may only have left the filter
+        for side in Side:
+            # Without a key, nothing tells which of several equal rows is the odd one.
+            alone = f"WHEN status = {_ONLY_IN[side]} AND nth = 1 AND {stays_put} THEN CASE {written[side]}"
+            sides.append(f"{alone} WHEN true THEN '{side}' WHEN false THEN '{side.other}' ELSE {_UNKNOWN} END")
+            changes.append(f"{alone} WHEN true THEN 'new' WHEN false THEN 'deleted' END")
+        return f"CASE {' '.join(sides)} ELSE {_UNKNOWN} END", f"CASE {' '.join(changes)} END"
 
-def _first_direction() -> tuple[str, str]:
-    """For a key that agreed at the last comparison: the side that changed, and how a one-sided row came to be."""
-    written = Both.of(lambda side: f"{side}_written")
-    sides = [f"WHEN status = '{Status.VALUE_MISMATCH}' THEN {_sides_named(written)}"]
-    changes = []
-    for side in Side:
-        # Without a key, nothing tells which of several equal rows is the odd one.
-        alone = f"WHEN status = {_ONLY_IN[side]} AND nth = 1 THEN CASE {written[side]}"
-        sides.append(f"{alone} WHEN true THEN '{side}' WHEN false THEN '{side.other}' ELSE {_UNKNOWN} END")
-        changes.append(f"{alone} WHEN true THEN 'new' WHEN false THEN 'deleted' END")
-    return f"CASE {' '.join(sides)} ELSE {_UNKNOWN} END", f"CASE {' '.join(changes)} END"
 
-
-def _sides_named(changed: Both[str]) -> str:
+def _sides_named(changed: Both[str], otherwise: str = _UNKNOWN) -> str:
     return f"""CASE WHEN {changed.source} AND {changed.target} THEN {_BOTH}
         WHEN {changed.source} AND NOT {changed.target} THEN '{Side.SOURCE}'
-        WHEN {changed.target} AND NOT {changed.source} THEN '{Side.TARGET}' ELSE {_UNKNOWN} END"""
+        WHEN {changed.target} AND NOT {changed.source} THEN '{Side.TARGET}' ELSE {otherwise} END"""
+
+
+def _was_or_is_edited(side: Side, written: str) -> str:
+    return f"known_on IN ('{side}', {_BOTH}) OR {written} AND {side}_digest IS DISTINCT FROM was.{side}_digest"
 
 
 def _has_caught_up(side: Side) -> str:

@@ -45,6 +45,19 @@ class Past:
         others = [one for one in others if not covered or one.taken_at > covered[0].taken_at]
         return [baseline for baseline in covered if baseline.files] + others
 
+    @cached_property
+    def followed(self) -> list[Baseline]:
+        """The comparisons whose findings are not lost sight of when the clock takes them out of the filter."""
+        alike = [one for one in self.ledgers if one.moves_with_clock and one.scope.pairing == self.scope.pairing]
+        return self.covered or alike  # as after an edit to the config
+
+    @cached_property
+    def may_drift(self) -> bool:
+        """Whether a row might change, or enter or leave the filter, without being written."""
+        comparison = self.comparison
+        computed = (sql for both in comparison.computed.values() for sql in both)
+        return not self._are_plain([*comparison.filters, *comparison.deleted, *computed])
+
     def left_empty(self, rows: Both[int]) -> list[Side]:
         """The sides that have no rows, and once had."""
         last = self._last_of_these_rows
@@ -67,13 +80,21 @@ class Past:
         return (baseline.hashing, baseline.scope.rules) == (self.hashing, self.scope.rules)
 
     def last_snapshot(self, side: Side, now: Both[Snapshot]) -> Snapshot | None:
-        """The snapshot at which every key without a finding agreed, if a side's `xmin` can still be held against it."""
-        own = self.own
-        if not own or self._may_drift or not self.comparison.tables[side].has_xmin:
+        """The latest against which a side's `xmin` can still be held."""
+        if not self.comparison.tables[side].has_xmin:
             return None
-        if not all(_same_history(own.snapshots[either], now[either]) for either in Side):
-            return None
-        return own.snapshots[side] if own.snapshots[side].storage == now[side].storage else None
+        nearest = filter(None, [self.own, self._last_of_these_rows, *self.baselines])
+        return next((one.snapshots[side] for one in nearest if _same_history(one.snapshots[side], now[side])), None)
+
+    def tells_direction(self, side: Side, now: Both[Snapshot]) -> bool:
+        """Whether a side's compared values have changed since the last comparison only where a row was written."""
+        own, comparison = self.own, self.comparison
+        key = {field.name for field in comparison.key}
+        values = (sql for name, both in comparison.computed.items() if name not in key for sql in both)
+        if not (own and self._are_plain(values)):
+            return False
+        same_databases = all(_same_history(own.snapshots[either], now[either]) for either in Side)
+        return same_databases and own.snapshots[side].storage == now[side].storage
 
     def flagged(self, baseline: Baseline) -> Sieve:
         """The routes that hold the baseline's findings; all routes, where that cannot be told."""
@@ -87,7 +108,7 @@ class Past:
             return "a side has no xmin to go by: it is a view or a foreign table, or only its columns are granted"
         if comparison.keyless or not all(map(comparison.unique_on, Side)):
             return "the key is normalized, or is not enforced unique and NOT NULL on both sides"
-        if self._may_drift:
+        if self.may_drift:
             return "the filter or a computed column may depend on the time or on other tables"
         if comparison.may_lack:
             return "under allow_missing, keys that one side lacks are too many to tell from deletes"
@@ -120,13 +141,8 @@ class Past:
         here = (baseline for baseline in self.baselines if baseline.scope.place == self.scope.place)
         return self._last_of_these_rows or next(here, None)
 
-    @cached_property
-    def _may_drift(self) -> bool:
-        """Whether a row might change, or enter or leave the filter, without being written."""
-        comparison = self.comparison
-        computed = (sql for both in comparison.computed.values() for sql in both)
-        texts = filter(None, [*comparison.filters, *comparison.deleted, *computed])
-        return not all(is_plain(sql, comparison.pairing.stored) for sql in texts)
+    def _are_plain(self, texts: Iterable[str | None]) -> bool:
+        return all(is_plain(sql, self.comparison.pairing.stored) for sql in texts if sql)
 
 
 def _names_an_object(parts: Iterable[Type]) -> bool:

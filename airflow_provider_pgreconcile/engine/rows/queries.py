@@ -75,10 +75,11 @@ class Queries:
         self.hashing = digest(digest_key, sha256, portable, transcode, forms, list(map(comparison.unique_on, Side)))
         self._refuse_comparison_with_itself()
 
-    def at_any_time(self, within: Both[str]) -> Queries:
-        wider = copy(self)
-        wider.comparison = self.comparison.at_any_time(within)
-        return wider
+    def for_rows_of(self, comparison: Comparison) -> Queries:
+        """It must have the same fields."""
+        other = copy(self)
+        other.comparison = comparison
+        return other
 
     def effort(self, side: Side, rows: int, buckets: int = 1, parallel: bool = True) -> str:
         """Settings for a query that fingerprints this many rows, which the planner cannot judge."""

@@ -4,19 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from copy import copy
+from datetime import datetime
+from functools import cached_property
 from typing import TypeVar
 
+from ..conditions import as_at, reads_clock, without_clock
 from ..model import Both, Side
 from ..pairing import Pairing
 from ..sqltext import fill_vars, quote_name
-from .clock import reads_clock, without_clock
 
 R = TypeVar("R", bound="RowSet")
 
 
 class RowSet:
-    def __init__(self, pairing: Pairing, variables: Mapping[str, str], within: Both[str] | None = None) -> None:
-        """`within` is a further condition for each side, in that side's own names."""
+    def __init__(
+        self,
+        pairing: Pairing,
+        variables: Mapping[str, str],
+        now: datetime | None = None,
+        within: Both[str] | None = None,
+    ) -> None:
+        """`now` replaces the servers' clocks. `within` is a further condition for each side, in its own names."""
         pairing.raise_problems()
         self.pairing = pairing
         self.tables = pairing.tables
@@ -25,22 +33,25 @@ class RowSet:
         self.within = within
         self.filters = Both.of(lambda side: self._all_of(self.entry.conditions(side)))
         self.deleted = Both.of(lambda side: self._all_of([self.entry.deletion(side)]))
-        self._applied_filters = self.filters
+        self._now = now
+        self._applied_filters = self.filters.map(lambda condition: condition or "true")
 
-    @property
+    @cached_property
     def moves_with_clock(self) -> bool:
         return any(reads_clock(condition) for condition in self.filters if condition)
 
-    def at_any_time(self: R, within: Both[str] | None = None) -> R:
-        """With the rows that only the clock keeps out of the filters."""
+    def at_any_time(self: R, within: Both[str] | None = None, but_now: bool = False) -> R:
+        """With the rows that only the clock keeps out of the filters or, if `but_now`, just those."""
         wider = copy(self)
-        wider._applied_filters = self.filters.map(lambda condition: condition and without_clock(condition))
+        wider._applied_filters = self._applied_filters.map(
+            lambda condition: without_clock(condition) + f" AND ({condition}) IS NOT TRUE" * but_now
+        )
         wider.within = within
         return wider
 
     def clauses(self, side: Side, conditions: Iterable[str], deleted: bool | None = False) -> str:
         """FROM and WHERE for the live rows, the soft-deleted ones or, with None, both."""
-        relation, own = quote_name(*self.tables[side].name), self._applied_filters[side] or "true"
+        relation, own = quote_name(*self.tables[side].name), self._timed(self._applied_filters[side])
         if own != "true" and (row := self.pairing.row_in_source_names(side, own)):
             # The planner flattens this, so indexes still serve.
             relation, own = f'{relation}, LATERAL (SELECT FROM {row} WHERE {own}) "the filter"', "true"
@@ -51,7 +62,10 @@ class RowSet:
 
     def is_deleted(self, side: Side) -> str | None:
         condition = self.deleted[side]
-        return condition and self.pairing.expression(side, condition)
+        return condition and self.pairing.expression(side, self._timed(condition))
+
+    def _timed(self, condition: str) -> str:
+        return as_at(self._now, condition) if self._now else condition
 
     def _all_of(self, conditions: Iterable[str | None]) -> str | None:
         return " AND ".join(f"({fill_vars(text, self.variables).strip()})" for text in conditions if text) or None

@@ -22,7 +22,7 @@ def read_findings(files: Iterable[Path]) -> str:
 
 def read_findings_of_any_age(files: Iterable[Path]) -> str:
     """With the columns that those of version 0.1 lack."""
-    later = "NULL::VARCHAR AS last_known_on, NULL::VARCHAR AS left_out, NULL::BOOLEAN AS accepted"
+    later = "NULL::VARCHAR AS last_known_on, NULL::VARCHAR AS left_out"
     return f"(FROM {read_findings(files)} UNION ALL BY NAME (SELECT {later} LIMIT 0))"
 
 

@@ -8,14 +8,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
-from ..model import Both, Side, Status
+from ..model import MISSING, Both, Side, Status
 from ..postgres.forms import Carrier
 from ..sqltext import quote_text
 from .comparison import Field
 from .large import LargeValues
 from .look import Look
 from .past import Past
-from .queries import ROUTES, Queries, Sieve
+from .queries import ROUTES, Queries, Selection, Sieve
 from .reader import Read, Reader
 from .stored import REAL, read_findings
 from .tools import Tools
@@ -29,26 +29,32 @@ _READ_BACK_EXACTLY = set(Carrier) - {Carrier.FLOAT8}
 class Stragglers:
     """The findings of the last comparison that tonight's did not meet. They agree, or have left the filter."""
 
-    def __init__(self, queries: Queries, past: Past, tools: Tools, large: LargeValues, scratch: Path) -> None:
+    def __init__(
+        self, queries: Queries, past: Past, tools: Tools, large: LargeValues, shard: Selection, scratch: Path
+    ) -> None:
         self._queries = queries
         self._past = past
         self._tools = tools
         self._large = large
+        self._shard = shard
         self._file = scratch / "stragglers.parquet"
 
     def follow(self, unmet: str, its_id: str, read: Read, found: Callable[[Desk, str], None]) -> None:
         """`unmet` is a query for the `id`, `key` and `status` of each, and `its_id` gives a finding's `id`."""
+        comparison = self._queries.comparison
         with self._tools.bench.desk((), large=True) as desk:
             if desk.run(f"COPY ({unmet}) TO {quote_text(str(self._file))}") == [(0,)]:
                 return
-            queries = self._queries.at_any_time(self._lookup(desk))
-        routes = {route for baseline in self._past.covered for route in self._past.flagged(baseline).buckets}
+            # Rows within the filter have been judged, unless all that was seen of their key was allowed to be missing.
+            aged = comparison.at_any_time(self._lookup(desk), but_now=not comparison.may_lack)
+        routes = {route for baseline in self._past.followed for route in self._past.flagged(baseline).buckets}
+        selection = (*self._shard, Sieve(0, ROUTES, routes))
 
         def keep_stragglers(desk: Desk, findings: str) -> None:
             found(desk, self._among(findings, its_id))
 
         def look_back(reader: Reader) -> None:
-            look = Look(queries, (Sieve(0, ROUTES, routes),), self._tools.tuning, self._large, whole=False)
+            look = Look(self._queries.for_rows_of(aged), selection, self._tools.tuning, self._large, whole=False)
             if look.locate(reader):
                 look.classify(self._tools.bench, lambda: None, keep_stragglers)
 
@@ -65,16 +71,17 @@ class Stragglers:
         return Both.of(conditions)
 
     def _among(self, findings: str, its_id: str) -> str:
-        """A key that repeats only now is one that the filter made unique, as in a table of daily snapshots."""
+        # It arrived, and the side that sent it has purged it, as it may outside the filter.
+        moved = f"status <> was AND list_has_all({list(map(str, MISSING))}, [status, was])"
+        # The filter made the key unique, as in a table of daily snapshots.
+        of_other_days = f"source_rows > 1 AND was <> '{Status.DUPLICATE_KEY}'"
         return f"""
-            SELECT * FROM ({findings})
-            SEMI JOIN (SELECT id, status AS was FROM {read_findings([self._file])})
-            ON id = {its_id} AND (status <> '{Status.DUPLICATE_KEY}' OR was = status)
-            WHERE {REAL}"""
+            SELECT * FROM ({findings}) SEMI JOIN (SELECT id, status AS was FROM {read_findings([self._file])})
+            ON id = {its_id} AND NOT ({moved}) AND NOT ({of_other_days}) WHERE {REAL}"""
 
     def _can_look_up(self, field: Field) -> bool:
         carrier, servers = field.forms.source.carrier, self._queries.servers
-        same_types = all(baseline.hashing == self._past.hashing for baseline in self._past.covered)
+        same_types = all(baseline.hashing == self._past.hashing for baseline in self._past.followed)
         # The other side's encoding may lack a key's characters.
         spellable = carrier is not Carrier.TEXT or servers.source.encoding == servers.target.encoding
         plain = not (field.identified_locally or field.settings.mask)

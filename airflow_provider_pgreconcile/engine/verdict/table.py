@@ -147,7 +147,7 @@ def _aged_out(rows: RowOutcome) -> Iterator[str]:
     if rows.aged_out:
         yield (
             f"The rows of {counted(rows.aged_out, 'finding')} have aged out of the filter, and are followed until they "
-            "agree or are accepted. To repair them, run with a filter that holds them."
+            "agree. To repair them, run with a filter that holds them."
         )
 
 

@@ -1,14 +1,28 @@
+from datetime import datetime, timezone
+
 import pytest
 
-from airflow_provider_pgreconcile.engine.rows.clock import without_clock
-from tests.harness import STRATEGIES, night
+from airflow_provider_pgreconcile.engine.postgres import pool
+from airflow_provider_pgreconcile.engine.rows.compare import RowDiff
+from dev.cluster import Cluster
+from tests.harness import STRATEGIES, Database, night
 
-TABLE = """CREATE TABLE t (id int PRIMARY KEY, officer int, grade text, at timestamptz);
-           INSERT INTO t SELECT n, 7, 'minor', date_trunc('minute', now()) FROM generate_series(1, 20) n"""
-WINDOW = {"source_table": "t", "where": "officer = 7 AND at > now() - interval '1 day'", "exclude_columns": "at"}
+
+def row(key, grade="minor", at=0.5):
+    return f"INSERT INTO t VALUES ({key}, 7, '{grade}', '{night(at)}');"
+
+
+# After the first night, only the last row is within the window.
+TABLE = f"""CREATE TABLE t (id int PRIMARY KEY, officer int, grade text, at timestamptz);
+            {row("generate_series(1, 19)")} {row(20, at=30)}"""
+WINDOW = {"source_table": "t", "where": "officer = 7 AND at > now() - interval '1 day'"}
 LOSE_ONE = "DELETE FROM t WHERE id = 1"
-# All rows but the last are now outside the window.
-TIME_PASSES = "UPDATE t SET at = at - interval '2 days' WHERE id < 20"
+
+
+@pytest.fixture
+def lost(dbs):
+    assert dbs.load(TABLE, target=LOSE_ONE).audit(WINDOW, at=night(1)).verdict == "warn"
+    return dbs
 
 
 def history(audited):
@@ -34,13 +48,13 @@ def test_a_lost_row_that_ages_out_of_the_filter_becomes_overdue_and_then_resolve
 
     dbs.load(TABLE, target=LOSE_ONE)
     assert history(audit(1)) == ("warn", open_for(new=1))
-    dbs.load(TIME_PASSES, source="UPDATE t SET officer = officer WHERE id = 1", target="DELETE FROM t WHERE id = 2")
+    dbs.load(source="UPDATE t SET officer = officer WHERE id = 1", target="DELETE FROM t WHERE id = 2")
     assert history(audit(2)) == ("warn", open_for(still_open=1))
     overdue = audit(5)
     assert history(overdue) == ("fail", open_for(still_open=1, overdue=1))
     assert (overdue.counts, tuple(overdue.table.rows.rows)) == ({"same": 1, "only_in_source": 1}, (2, 1))
     assert "The rows of 1 finding have aged out of the filter" in overdue.terminal
-    dbs.target.sql("INSERT INTO t VALUES (1, 7, 'minor', now() - interval '2 days')")
+    dbs.target.sql(row(1))
     assert history(audit(6)) == ("pass", open_for(resolved=1))
 
 
@@ -63,51 +77,79 @@ def test_a_lost_row_that_ages_out_of_the_filter_becomes_overdue_and_then_resolve
 )
 @pytest.mark.parametrize("key", [{"key_columns": "id"}, {}], ids=["key", "no key"])
 def test_a_straggler_is_found_by_any_kind_of_key(dbs, kind, value, key):
-    dbs.load(f"CREATE TABLE t (id {kind}, officer int, at timestamptz)", f"INSERT INTO t VALUES ({value}, 7, now())")
+    dbs.load(f"CREATE TABLE t (id {kind}, officer int, grade text, at timestamptz)", row(value))
     dbs.audit(WINDOW | key, at=night(1))
-    audited = dbs.load("UPDATE t SET at = at - interval '2 days'").audit(WINDOW | key, at=night(5))
+    audited = dbs.audit(WINDOW | key, at=night(5))
     assert (audited.verdict, audited.counts) == ("fail", {"only_in_source": 1})
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"shards": 3},
+        {"exclude_columns": "grade"},
+        {"deleted_when": "officer < 0"},
+        {"where": "at > now() - interval '2 days'"},
+    ],
+)
+def test_it_is_followed_through_an_edit_to_the_config(lost, edit):
+    for number in (5, 6):
+        assert history(lost.audit(WINDOW | edit, at=night(number))) == ("fail", open_for(still_open=1, overdue=1))
+
+
+def test_a_new_window_does_not_take_over_the_findings_of_the_whole_table(dbs):
+    dbs.load(TABLE, target=LOSE_ONE).audit(at=night(1))
+    assert dbs.audit(WINDOW, at=night(5)).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "counts"),
+    [
+        ("UPDATE t SET officer = 8 WHERE id = 1", "", {}),
+        (LOSE_ONE, row(1), {}),
+        ("", row(1, "major"), {"value_mismatch": 1}),
+        ("", f"ALTER TABLE t DROP CONSTRAINT t_pkey; {row(1)} {row(1)}", {"duplicate_key": 1}),
+    ],
+    ids=["another slice", "sent and purged", "arrived wrong", "arrived twice"],
+)
+def test_what_becomes_of_it(lost, source, target, counts):
+    assert lost.load("", source, target).audit(WINDOW, at=night(2)).counts == {"same": 1, **counts}
+
+
+def test_it_is_accepted_until_the_entry_expires_or_let_go_by_a_fixed_bound(lost):
+    accept = [{"table": "t", "key": 1, "reason": "A test entry", "expires": night(6).date()}]
+    verdicts = [lost.audit(WINDOW, at=night(number), accept=accept).verdict for number in (5, 6, 7)]
+    bounded = WINDOW | {"where": f"{WINDOW['where']} AND at > '{night(1)}'"}
+    assert [*verdicts, lost.audit(bounded, at=night(8)).verdict] == ["warn", "warn", "fail", "pass"]
+
+
 def test_neither_a_repair_nor_a_recheck_takes_an_aged_mismatch_for_mended(dbs, pgreconcile):
-    config = dbs.load(TABLE, target="UPDATE t SET grade = 'major' WHERE id = 1").config_file(WINDOW)
+    dbs.load(TABLE, target="UPDATE t SET grade = 'major' WHERE id = 1")
+    config = dbs.config_file(WINDOW | {"exclude_columns": "at"})
     pgreconcile("run", "--config", config)
-    dbs.load(TIME_PASSES)
+    dbs.load("UPDATE t SET at = at - interval '3 days'")
     assert "now outside the filter" in pgreconcile("repair", "--config", config, "--mode", "upsert").out
     rechecked = pgreconcile("recheck", "--config", config)
     assert (rechecked.code, "1 rows compared, 1 real mismatch(es)" in rechecked.out) == (1, True)
 
 
 def test_a_row_that_was_too_fresh_is_judged_though_it_has_aged_out(dbs):
-    fenced = WINDOW | {"until": {"column": "at", "age": "2h"}, "missing_grace": 0}
-    assert dbs.load(TABLE, target=LOSE_ONE).audit(fenced).left_out == {"too_fresh": 20}
-    assert dbs.load(TIME_PASSES).audit(fenced).counts == {"only_in_source": 1}
-
-
-def test_a_straggler_that_leaves_the_rest_of_the_filter_is_resolved(dbs):
-    dbs.load(TABLE, target=LOSE_ONE).audit(WINDOW, at=night(1))
-    dbs.load(TIME_PASSES, source="UPDATE t SET officer = 8 WHERE id = 1")
-    assert history(dbs.audit(WINDOW, at=night(5))) == ("pass", open_for(resolved=1))
-
-
-def test_an_accepted_straggler_is_let_go(dbs):
-    dbs.load(TABLE, target=LOSE_ONE).audit(WINDOW, at=night(1))
-    accept = [{"table": "t", "key": 1, "reason": "A test entry", "expires": night(9).date()}]
-    assert dbs.load(TIME_PASSES).audit(WINDOW, at=night(5), accept=accept).table.rows.accepted == 1
-    assert dbs.audit(WINDOW, at=night(6)).verdict == "pass"
+    fenced = WINDOW | {"until": {"column": "at", "age": "13h"}}
+    assert dbs.load(TABLE, target=LOSE_ONE).audit(fenced, at=night(1)).left_out == {"too_fresh": 19}
+    assert dbs.audit(fenced, at=night(2)).counts == {"same": 1, "only_in_source": 1}
 
 
 def test_a_key_of_daily_snapshots_is_not_followed_into_other_days(dbs):
     today = {"source_table": "t", "key_columns": "id", "where": "day = current_date"}
-    dbs.load("CREATE TABLE t AS SELECT 2 AS id, current_date AS day", "INSERT INTO t VALUES (1, current_date)")
+    snapshot = "INSERT INTO t VALUES (1, '{}')".format
+    dbs.load(f"CREATE TABLE t AS SELECT 2 AS id, date '{night(1)}' AS day; {snapshot(night(0))}", snapshot(night(1)))
     dbs.audit(today, at=night(1))
-    dbs.load("UPDATE t SET day = day - 1; INSERT INTO t VALUES (1, current_date)")
-    assert dbs.audit(today, at=night(2)).verdict == "pass"
+    assert dbs.load(snapshot(night(2))).audit(today, at=night(2)).verdict == "pass"
 
 
 def test_stragglers_are_looked_up_without_reading_the_table(dbs):
     dbs.load(
-        f"""{TABLE}; INSERT INTO t SELECT n, 0, 'minor', '2020-01-01' FROM generate_series(21, 50000) n;
+        f"""{TABLE} INSERT INTO t SELECT n, 0, 'minor', '2020-01-01' FROM generate_series(21, 50000) n;
             CREATE INDEX ON t (at); ANALYZE t;
             CREATE FUNCTION fails_on_old_rows(officer int) RETURNS bool COST 0.001 STABLE LANGUAGE plpgsql
             AS 'BEGIN RETURN 1 / officer = 0; END'""",
@@ -115,28 +157,42 @@ def test_stragglers_are_looked_up_without_reading_the_table(dbs):
     )
     entry = WINDOW | {"where": "fails_on_old_rows(officer) AND at > now() - interval '1 day'"}
     dbs.audit(entry, at=night(1))
-    assert dbs.load(TIME_PASSES).audit(entry, at=night(5)).counts == {"same": 1, "only_in_source": 1}
+    assert dbs.audit(entry, at=night(5)).counts == {"same": 1, "only_in_source": 1}
+
+
+def test_a_mended_row_within_the_window_is_not_judged_a_second_time(dbs, monkeypatch):
+    dbs.load(TABLE, target="DELETE FROM t WHERE id = 20").audit(WINDOW, at=night(1))
+    finish = RowDiff.finish
+
+    def finish_after_a_write(*arguments):
+        dbs.source.sql("UPDATE t SET grade = 'major' WHERE id = 20")
+        return finish(*arguments)
+
+    monkeypatch.setattr(RowDiff, "finish", finish_after_a_write)
+    assert dbs.load(target=row(20, at=30)).audit(WINDOW, at=night(2)).counts == {"same": 1}
+
+
+def test_a_target_that_leaves_before_the_lookup_does_not_take_its_findings_along(dbs, monkeypatch):
+    finish = RowDiff.finish
+    with Cluster() as device:
+        dbs.target = Database(device)
+        dbs.load(TABLE, target=LOSE_ONE).audit(WINDOW, at=night(1))
+        dbs.target.sql("UPDATE t SET grade = 'major' WHERE id = 20")
+        monkeypatch.setattr(RowDiff, "finish", lambda *arguments: device.stop() or finish(*arguments))
+        monkeypatch.setattr(pool, "_PAUSES_TO_RECONNECT", (0.01,))
+        audited = dbs.audit(WINDOW, at=night(2), offline_grace="7d")
+    assert (audited.verdict, "after 1 finding" in audited.table.error) == ("error", True)
 
 
 @pytest.mark.parametrize(("loss", "verdict"), [("DELETE FROM t WHERE id = 20", "warn"), ("TRUNCATE t", "fail")])
 def test_an_empty_window_is_no_emptied_table(dbs, loss, verdict):
     dbs.load(TABLE).audit(WINDOW, at=night(1))
-    assert dbs.load(TIME_PASSES, target=loss).audit(WINDOW, at=night(2)).verdict == verdict
+    assert dbs.load(target=loss).audit(WINDOW, at=night(2)).verdict == verdict
 
 
-@pytest.mark.parametrize(
-    ("condition", "steady"),
-    [
-        ("(a = 1) AND (at > NOW () - '1 day')", "(a = 1) AND (true)"),
-        ("(a = 1 AND (b = 2 AND day = current_date))", "(a = 1 AND (b = 2 AND true))"),
-        ("a BETWEEN 1 AND 2 AND at BETWEEN 'yesterday' AND b AND c", "a BETWEEN 1 AND 2 AND true AND c"),
-        ("a AND b OR at > now()", "true"),
-        ("a AND NOT (b AND age(at) > '1 day')", "a AND true"),
-        ("CASE WHEN a AND b THEN at > localtimestamp END AND c", "true AND c"),
-        ("(SELECT a AND at > now() FROM u)", "true"),
-        ("(a) = (b AND at > now())", "true"),
-        ("age > 18 AND \"now\" AND grade = 'unknown' AND note = 'now()'", None),
-    ],
-)
-def test_only_the_parts_that_read_the_clock_are_dropped(condition, steady):
-    assert without_clock(condition).split() == (steady or condition).split()
+def test_both_sides_and_all_targets_see_the_same_edge_of_the_window(make_fleet):
+    each_millisecond = f"timestamptz '{datetime.now(timezone.utc)}' + n * interval '1 ms'"
+    fleet = make_fleet(3).load(f"CREATE TABLE t AS SELECT n, {each_millisecond} AS at FROM generate_series(1, 30000) n")
+    window = {"source_table": "t", "key_columns": "n", "where": "at > now()"}
+    totals = {"name": "totals", "source_table": "t", "where": "at > now()", "measures": {"rows": "count(*)"}}
+    assert fleet.audit(window, aggregates=[totals], strict=True).verdict == "pass"
