@@ -35,7 +35,7 @@ def sync(
         repair.repair(audit, report.result)
         result = repair.finish(audit)
     if result.applied and result.total() > copied:
-        # A whole run and not a recheck: it must enter the history, or the next would take these writes for edits.
+        # A whole run and not a recheck: it must enter the history, so that later edits to these rows are guarded.
         with open_audit() as audit:
             report = run(audit)
     return result, report

@@ -12,7 +12,7 @@ from datetime import timedelta
 from functools import reduce
 
 from .errors import AuditError
-from .model import FORMAT_VERSION, AuditResult, Baseline, Memory, Pair, Record, Run, RunPoint, Verdict
+from .model import FORMAT_VERSION, AuditResult, Baseline, Memory, OwnWrite, Pair, Record, Run, RunPoint, Side, Verdict
 from .store import RESULT_FILE, START_FILE, Store, new_run, start_of
 
 _FOLDER = "history"
@@ -20,6 +20,7 @@ _LONGEST_RUN = timedelta(days=3)  # a run that is older and has not finished nev
 _FORGET_AFTER = timedelta(days=90)
 _READ_ATTEMPTS = 10
 _RUNS_IN_TREND = 30
+_MOST_REPAIR_TRANSACTIONS = 1000  # for each table
 
 
 class _Index(Record):
@@ -28,6 +29,7 @@ class _Index(Record):
     baselines: list[Baseline]
     memory: Memory = Memory.model_construct()
     trend: list[RunPoint] = []
+    repairs: list[OwnWrite] = []
 
 
 class History:
@@ -42,10 +44,20 @@ class History:
         self.memory = reduce(Memory.merge, (index.memory for index in self._indexes.values()), Memory.model_construct())
         points = {point for index in self._indexes.values() for point in index.trend}
         self.trend = sorted(points, key=lambda point: point.started_at)
+        self._repairs: dict[tuple[str, str], set[int]] = {}
+        for write in (write for index in self._indexes.values() for write in index.repairs):
+            self._repairs.setdefault((write.database, write.table), set()).add(write.transaction)
 
     def baselines(self, pair: Pair) -> list[Baseline]:
         """Of the pair's source table, the newest first. One that a later comparison covers is no longer among them."""
         return self._baselines.get((pair.target, pair.source_table), [])
+
+    def repairs_of(self, database: str, table: str) -> set[int]:
+        """The transactions in which repairs wrote to it, so that those writes are not taken for edits."""
+        return self._repairs.get((database, table), set())
+
+    def add_repairs(self, name: str, writes: list[OwnWrite]) -> None:
+        self._write(name, _Index(finished=[], baselines=[], repairs=writes))
 
     def open_findings(self) -> dict[str, int]:
         """By target."""
@@ -91,10 +103,9 @@ class History:
         for known in self._baselines.values():
             recent = [baseline for baseline in known if baseline.taken_at > run.started_at - _FORGET_AFTER]
             known[:] = recent or [baseline for baseline in known[:1] if baseline.files]
-        index = _Index(
-            finished=list(self._finished.values()), baselines=self._all(), memory=self.memory, trend=self.trend
-        )
-        self._store.write(f"{_FOLDER}/{new_run(run.name).id}.json", index.model_dump_json())
+        finished, repairs = list(self._finished.values()), list(self._recent_repairs())
+        index = _Index(finished=finished, baselines=self._all(), memory=self.memory, trend=self.trend, repairs=repairs)
+        self._write(run.name, index)
 
     def prune(self, result: AuditResult, keep: int | None) -> None:
         """Deletes all but the newest runs, except for findings that a baseline still refers to. It follows `add`."""
@@ -125,6 +136,21 @@ class History:
             self._store.delete(files - spared - {f"{run_id}/{START_FILE}"})
             if not spared:  # last, so that a folder is still known as ours after a kill
                 self._store.delete([run_id])
+
+    def _write(self, name: str, index: _Index) -> None:
+        self._store.write(f"{_FOLDER}/{new_run(name).id}.json", index.model_dump_json())
+
+    def _recent_repairs(self) -> Iterator[OwnWrite]:
+        """What was written before every baseline of its table is no news to any."""
+        oldest: dict[tuple[str, str], int] = {}
+        for baseline in self._all() if self._repairs else ():
+            for side, table in zip(Side, (baseline.pair.source_table, baseline.pair.target_table), strict=True):
+                snapshot = baseline.snapshots[side]
+                oldest[snapshot.database, table] = min(snapshot.xmin, oldest.get((snapshot.database, table), 2**64))
+        for (database, table), xmin in oldest.items():
+            for transaction in sorted(self.repairs_of(database, table))[-_MOST_REPAIR_TRANSACTIONS:]:
+                if transaction >= xmin:
+                    yield OwnWrite(database=database, table=table, transaction=transaction)
 
     def _read_indexes(self) -> dict[str, _Index]:
         for _ in range(_READ_ATTEMPTS):

@@ -20,6 +20,7 @@ def describe_repair(result: RepairResult) -> str:
     failed = sum(bool(table.error) for table in result.tables)
     text = _written(result.applied, {action: result.total(action) for action in Action})
     text += f" {result.skipped:,} row(s) skipped." if result.skipped else ""
+    text += f" That leaves out {len(result.uncounted):,} table(s) that cannot be counted yet." * bool(result.uncounted)
     text += f" {failed:,} table(s) refused or stopped." if failed else ""
     return text if result.applied else f"Dry run: nothing was written. {text}"
 
@@ -28,6 +29,7 @@ def _lines(result: RepairResult, with_keys: bool, config: Path | None) -> Iterat
     yield from (f"[{'CREATED' if result.applied else 'WOULD CREATE'}] {statement}" for statement in result.statements)
     if result.statements and not result.applied:
         yield "The rows of new tables, and the values of new columns, are not counted below."
+    yield from (f"[NOT COUNTED] {table}: it can be compared only once that is done." for table in result.uncounted)
     for table in result.tables:
         yield f"{table}{f' ({table.mode})' if table.mode else ''}"
         yield from (f"  {line}" for line in _table_lines(table, result.applied, with_keys))

@@ -1,7 +1,7 @@
 """What the steps of an audit hand to each other. Records hold no row values, so they may travel through XCom."""
 
 from .aggregates import AggregateMethod, AggregateOutcome, Group, GroupSample, GroupState, Measured
-from .baselines import Baseline, Scope, Snapshot
+from .baselines import Baseline, OwnWrite, Scope, Snapshot
 from .memory import Gaps, Memory, Pin
 from .repairs import Action, Mode, RepairResult, RowNote, TableRepair
 from .results import AggregateResult, AuditResult, Reason, RunPoint, SchemaOutcome, TableResult
@@ -65,6 +65,7 @@ __all__ = [
     "Method",
     "Mode",
     "Outcome",
+    "OwnWrite",
     "Pair",
     "Pin",
     "Plan",

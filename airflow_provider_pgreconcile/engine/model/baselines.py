@@ -17,6 +17,10 @@ class Snapshot(Record):
     database: str
     boot: str
     storage: str
+    files: str | None = None  # new ones mean a rewrite or a reload, which may give every row a new xmin
+
+    def has_files_of(self, earlier: Snapshot) -> bool:
+        return self.files == earlier.files or self.storage == earlier.storage
 
 
 class Scope(Record):
@@ -53,3 +57,11 @@ class Baseline(Record):
     files: list[str]  # those that hold real findings, reported or left out
     moves_with_clock: bool = False  # its filter does
     routes: str  # a bitmap of where all findings lie
+
+
+class OwnWrite(Record):
+    """A transaction, or a subtransaction, in which a repair wrote to a table."""
+
+    database: str  # as in a `Snapshot`
+    table: str
+    transaction: int

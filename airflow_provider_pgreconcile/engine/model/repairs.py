@@ -58,6 +58,7 @@ class RepairResult(Record):
     run_id: str | None = None
     undoes: str | None = None
     statements: list[str] = []  # that add tables and columns
+    uncounted: list[str] = []  # tables that a dry run cannot compare without those
     tables: list[TableRepair] = []
     errors: list[str] = []
     journal: str | None = None

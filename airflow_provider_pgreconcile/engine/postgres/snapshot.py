@@ -20,15 +20,17 @@ def snapshot_query(table: Table, server: Server) -> str:
     return f"""SELECT {LAYOUT.format(table="t.oid")}, pg_current_snapshot()::text, {_BOOT},
         concat({_CLUSTER if server.may_read_control_data else _BOOT}, ' ',
                (SELECT oid FROM pg_database WHERE datname = current_database())),
-        (SELECT md5(string_agg(concat(m.relfilenode, ' ', {LAYOUT.format(table="m.oid")}), ',' ORDER BY m.oid))
-         FROM pg_class m WHERE m.oid = ANY (ARRAY({FAMILY.format(table="t.oid")}))),
+        family.storage, family.files,
         (SELECT string_agg(d.oid::text, ',' ORDER BY d.oid) FROM pg_attrdef d JOIN pg_attribute
          ON (attrelid, attnum, attgenerated) = (adrelid, adnum, 'v') WHERE adrelid = t.oid)
-        FROM (SELECT {quote_text(quote_name(*table.name))}::regclass::oid) t (oid)"""
+        FROM (SELECT {quote_text(quote_name(*table.name))}::regclass::oid) t (oid), LATERAL (
+            SELECT md5(string_agg(concat(m.relfilenode, ' ', {LAYOUT.format(table="m.oid")}), ',' ORDER BY m.oid)),
+                   md5(string_agg(m.relfilenode::text, ',' ORDER BY m.oid))
+            FROM pg_class m WHERE m.oid = ANY (ARRAY({FAMILY.format(table="t.oid")}))) family (storage, files)"""
 
 
 def read_snapshot(row: tuple[Any, ...], table: Table, side: str) -> Snapshot:
-    layout, snapshot, boot, database, files, expressions = row
+    layout, snapshot, boot, database, storage, files, expressions = row
     # The queries were written for the columns that the catalog showed. Under other types a cast could round.
     if layout != table.layout:
         raise AuditError(f"The {side}'s {table.name} was altered during the audit. Run it again.")
@@ -40,5 +42,6 @@ def read_snapshot(row: tuple[Any, ...], table: Table, side: str) -> Snapshot:
         running=running.split(",") if running else [],
         database=digest(database),
         boot=digest(boot),
-        storage=digest(layout, files, expressions, types),
+        storage=digest(layout, storage, expressions, types),
+        files=digest(files),
     )

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..findings import MASK
-from ..model import Action, RowNote, TableRepair
+from ..model import Action, OwnWrite, RowNote, TableRepair
 from .destination import Destination
 from .lines import values_of
 
@@ -74,6 +74,7 @@ class Account:
         self.masked_key: Collection[int] = ()  # positions in the key
         self.error: str | None = None
         self.left_alone: Counter[str] = Counter()
+        self.writes: list[OwnWrite] = []
         self.skipped_file = Path(tempfile.mkdtemp(dir=folder), "skipped.jsonl")
         self._written: Counter[Action] = Counter()
         self._skipped: Counter[str] = Counter()
@@ -111,7 +112,13 @@ class TablePlan:
         self.masked: Collection[str] = ()  # columns of the destination
         self.arrives_as_sent = False  # a row that is inserted would print just as it was sent
         self.reads_in_any_zone = True  # each instant is sent with its offset
+        self.spared = "false"  # a condition for the rows that are not to be deleted
         self.database = ""  # a digest of which one it is
+
+    def note_writes(self, transaction: int, xmins: Iterable[int]) -> None:
+        whole_ids = {transaction + (xmin - transaction) % 2**32 for xmin in xmins}
+        table = str(self.destination.table.name)
+        self.account.writes += (OwnWrite(database=self.database, table=table, transaction=one) for one in whole_ids)
 
     def batches(self, action: Action) -> Iterator[list[Change]]:
         return in_batches(() if self.account.error else self.changes[action], self.batch_size)

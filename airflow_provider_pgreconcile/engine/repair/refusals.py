@@ -40,22 +40,6 @@ def check_slice(couple: Couple, unit: Unit, choices: Choices) -> None:
         )
 
 
-def check_neighbours(couple: Couple, unit: Unit, units: Sequence[Unit], choices: Choices) -> None:
-    """Two entries that fill one table would each take the other's rows for strays."""
-
-    def holds_rows_of(other: Unit, side: Side) -> bool:
-        conditions = (set(couple.config.entry_for(one).conditions(side)) for one in (unit, other))
-        return couple.names(unit)[side] == couple.names(other)[side] and set.issubset(*conditions)
-
-    to = choices.to
-    for other in units if choices.mode is Mode.MIRROR else ():
-        if holds_rows_of(other, to) and not holds_rows_of(other, to.other):
-            raise AuditError(
-                f"Another entry pairs some of these rows with {couple.names(other)[to.other]}, and mirror would delete "
-                f"them. Give each entry its own {to}_where, or use upsert."
-            )
-
-
 def check_references(couple: Couple, units: Sequence[Unit], pairing: Pairing, transfer: Transfer, to: Side) -> None:
     """A number that each database gives out for itself would point at another parent on the other side."""
     for side in Side:

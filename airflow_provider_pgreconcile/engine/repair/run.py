@@ -47,6 +47,7 @@ class Repair:
         self._errors: list[str] = []
         self._statements: dict[str, list[str]] = {}  # by target
         self._to_create: set[tuple[str, str]] = set()
+        self._uncounted: list[TableResult] = []
         self._about: dict[str, str] = {}
 
     def __enter__(self) -> Repair:
@@ -107,8 +108,9 @@ class Repair:
             if table.rows.failure or any(tally.status.is_real for tally in table.rows.tallies)
             if table.pair.target in audit.couples or table.pair.target not in audit.config.targets
             if not self._only or any(one.matches_shown(table.pair.source_table) for one in self._only)
-            if not (table.rows.failure and (table.pair.target, table.pair.source_table) in self._to_create)
         ]
+        self._uncounted = [table for table in wanted if table.rows.failure and self._awaits_creation(table)]
+        wanted = [table for table in wanted if table not in self._uncounted]
         targets = sorted({table.pair.target for table in wanted} & audit.couples.keys())
         # A lone target may be another database in each run, so a clean run may say nothing about this one.
         called = targets if audit.config.is_fleet else list(audit.couples)
@@ -180,10 +182,14 @@ class Repair:
                     for statement in self._statements[target]
                 ],
                 "tables": [account.result() for account in accounts],
+                "uncounted": [str(table.pair) for table in self._uncounted],
                 "errors": self._errors,
                 **self._about,
             }
         )
+        # An undo puts back what may have been an edit.
+        if not result.undoes and (writes := [write for account in accounts for write in account.writes]):
+            audit.history.add_repairs(audit.config.name, writes)
         if self.request.apply and (result.skipped or not journal.is_empty):
             result = result.model_copy(update={"journal": audit.store.location(journal.folder)})
             for number, account in enumerate(accounts):
@@ -245,6 +251,9 @@ class Repair:
     def _journal_in(self, audit: Audit) -> Journal:
         self._journal = self._journal or Journal(audit.store, self.id)
         return self._journal
+
+    def _awaits_creation(self, table: TableResult) -> bool:
+        return (table.pair.target, table.pair.source_table) in self._to_create
 
     def _is_chosen(self, table: TableName) -> bool:
         return not self._only or any(reference.matches(table) for reference in self._only)

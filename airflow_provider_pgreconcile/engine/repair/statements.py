@@ -35,12 +35,14 @@ class Outcome:
     journal: list[bytes] = field(default_factory=list)
     skipped: list[tuple[Change, str]] = field(default_factory=list)  # for good
     failed: list[tuple[Change, str]] = field(default_factory=list)  # they may succeed once other rows are written
+    transactions: list[int] = field(default_factory=list)  # the low 32 bits of each, as in a row's xmin
 
     def add(self, other: Outcome) -> None:
         self.written += other.written
         self.journal += other.journal
         self.skipped += other.skipped
         self.failed += other.failed
+        self.transactions += other.transactions
 
 
 class Statements:
@@ -62,7 +64,7 @@ class Statements:
         with self._cursor.copy(f"COPY {self._to.sql} ({_listed(batch[0].columns)}) FROM STDIN".encode()) as copy:
             copy.write(b"\n".join([change.values for change in batch]) + b"\n")
             journal = Journal.encode(self._plan, [Written(b"", change.values) for change in batch])
-        return Outcome(batch, [journal])
+        return Outcome(batch, [journal], transactions=self._transactions())
 
     def write(self, action: Action, batch: list[Change]) -> Outcome:
         outcome = Outcome()
@@ -76,13 +78,18 @@ class Statements:
             )
             if len(rows) != len(batch):
                 raise RowRefusedError(REFUSED_BY_TRIGGER)
-            outcome.add(Outcome(batch, [Journal.encode(self._plan, rows)]))
+            outcome.add(Outcome(batch, [Journal.encode(self._plan, rows)], transactions=self._transactions()))
         return outcome
 
     def move_sequences(self, written: Sequence[Change]) -> None:
         for counter in self._to.counters:
             if statement := move_sequence(counter, written):
                 self._run(statement)
+
+    def _transactions(self) -> list[int]:
+        """No function gives the id of a subtransaction, but it holds a lock on that."""
+        locks = "SELECT transactionid::text FROM pg_locks WHERE locktype = 'transactionid' AND pid = pg_backend_pid()"
+        return [int(xid) for (xid,) in self._run(locks)]
 
     def _insert(self, batch: list[Change]) -> list[Written]:
         columns = batch[0].columns

@@ -17,7 +17,6 @@ from ..postgres.pool import again_if_lost
 from ..postgres.session import Session
 from ..rows.cells import Judge
 from ..rows.queries import Queries
-from ..rows.rowset import RowSet
 from ..rows.stored import MISMATCHING_CELLS, REAL, read_findings
 from ..rows.workbench import Desk
 from ..sqltext import quote_text
@@ -135,18 +134,10 @@ class Survey:
             self._queries.digest(side),
             destination.column("xmin") if side is self._to and destination.table.has_xmin else "NULL",
             f"CASE WHEN {comparison.is_deleted(side) or 'false'} THEN 'deleted' "
-            f"WHEN {self._in_another_slice(side)} THEN 'shared' ELSE 'live' END",
+            f"WHEN {self._plan.spared if side is self._to else 'false'} THEN 'shared' ELSE 'live' END",
             *(own if side is self._to else ["''", *(self._transfer.selected() or ["NULL"])]),
         ]
         return LiveRows().fetch(session, key, keys, selected, clauses, self._identify)
-
-    def _in_another_slice(self, side: Side) -> str:
-        """One device's lack of a row is no reason to delete it from under another."""
-        if not (side is self._to is Side.SOURCE and self._choices.mode is Mode.MIRROR):
-            return "false"
-        others = (own for name, own in self._couple.config.targets.items() if name != self._couple.target)
-        slices = {RowSet(self._comparison.pairing, other.vars).filters.source or "true" for other in others}
-        return " OR ".join(slices) or "false"
 
     def _identify(self, key: bytes) -> bytes:
         if not self._comparison.local_key:
@@ -171,7 +162,7 @@ class Survey:
         elif changed:
             account.skip(wanted.action, wanted.key, f"changed on the {' and the '.join(changed)} since the audit")
         elif wanted.action is Action.DELETE and alive[to][0].state == b"shared":
-            account.skip(wanted.action, wanted.key, "it is in another target's slice too")
+            account.skip(wanted.action, wanted.key, "it is in another target's or entry's slice too")
         else:
             place, before = (alive[to][0].place, alive[to][0].line) if alive[to] else (b"", b"")
             values = alive[to.other][0].line if alive[to.other] else b""

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..audit import Audit
 from ..couple import Couple
 from ..errors import AuditError
-from ..model import Action, Both, RowOutcome, Side, Status, Unit
+from ..model import Action, Both, Mode, RowOutcome, Side, Status, Unit
 from ..postgres.catalog import Catalog
 from ..postgres.snapshot import read_snapshot, snapshot_query
 from ..postgres.tables import Table
@@ -22,6 +22,7 @@ from .choices import Choices
 from .destination import Destination, Slice
 from .journal import Journal
 from .lines import pick
+from .neighbours import spared_rows
 from .survey import Survey
 from .transfer import Transfer
 from .writer import Writer
@@ -55,7 +56,6 @@ class PairRepair:
         self._databases = Both.of(lambda side: database_of(couple.catalogs[side], pairing.stored[side], side))
         refusals.check_key(pairing)
         refusals.check_slice(couple, unit, choices)
-        refusals.check_neighbours(couple, unit, units, choices)
 
         key = [pair.columns[to].expression or pair.columns[to].name for pair in pairing.key]
         within = Slice(comparison, to) if comparison.filters[to] or comparison.deleted[to] else None
@@ -64,6 +64,8 @@ class PairRepair:
         refusals.check_references(couple, units, pairing, self._transfer, to)
 
         self.plan = TablePlan(account, destination, folder, pairing.entry.batch_size)
+        if choices.mode is Mode.MIRROR:
+            self.plan.spared = spared_rows(couple, unit, units, to)
         self.plan.database = self._databases[to]
         self.plan.masked = pairing.masked & pairing.tables[to].columns.keys()
         same_version = couple.servers.source.version == couple.servers.target.version

@@ -58,6 +58,7 @@ class Writer:
                 [(transaction,)] = cursor.execute("SELECT pg_current_xact_id()::text")
                 encoded = b"".join(outcome.journal)
                 self._journal.record(self._plan, self._action, session.address, int(transaction), encoded)
+                self._plan.note_writes(int(transaction), outcome.transactions)
         self._plan.account.count_written(self._action, outcome.written)
         return outcome
 

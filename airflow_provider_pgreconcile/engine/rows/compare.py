@@ -143,7 +143,7 @@ class RowDiff:
         return (Sieve(0, ROUTES, range(number, ROUTES, of)),)
 
     def _open_ledger(self) -> None:
-        self._ledger = Ledger(self._past, self.look.snapshots, self._unit.run.id, self._tools.now)
+        self._ledger = Ledger(self._past, self.look.snapshots, self._tools.history, self._unit.run.id, self._tools.now)
         if self._past.ledgers:
             with self._tools.bench.desk((), large=True) as desk:
                 self._ledger.load(desk, self._tools.store, self._scratch)

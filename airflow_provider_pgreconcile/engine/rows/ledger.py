@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from pathlib import Path
 
+from ..history import History
 from ..model import Baseline, Both, ChangedOn, LeftOut, Scope, Side, Snapshot, Status
 from ..sqltext import quote_text
 from ..store import Store
@@ -20,10 +21,12 @@ _ONLY_IN = Both(f"'{Status.ONLY_IN_SOURCE}'", f"'{Status.ONLY_IN_TARGET}'")
 class Ledger:
     """The real findings that were open before tonight."""
 
-    def __init__(self, past: Past, snapshots: Both[Snapshot], run_id: str, now: datetime) -> None:
+    def __init__(self, past: Past, snapshots: Both[Snapshot], history: History, run_id: str, now: datetime) -> None:
         self._past = past
         self.snapshots = snapshots
         self._run_id = run_id
+        tables = past.comparison.tables
+        self._repairs = Both.of(lambda side: history.repairs_of(snapshots[side].database, str(tables[side].name)))
         self._now = now
         self._pairs_alike = all(baseline.scope.pairing == past.scope.pairing for baseline in past.ledgers)
         self._earlier: str | None = None
@@ -80,8 +83,9 @@ class Ledger:
         joined, seen, is_new = f"({findings}) found", timestamp(self._now), "true"
         changed_on, change = self._first_direction()
         edited = Both.of(lambda side: f"{side}_written AND status = '{Status.VALUE_MISMATCH}'")
-        steps = [f"{self._written_since(side)} AS {side}_written" for side in Side]
-        names = [f"{side}_written" for side in Side]
+        steps = [f"{self._was_repaired(side)} AS {side}_repaired" for side in Side]
+        steps += [f"{self._written_since(side)} AS {side}_written" for side in Side]
+        names = [f"{side}_{step}" for side in Side for step in ("repaired", "written")]
         if self._earlier:
             joined += f" {'' if only_flagged else 'LEFT'} JOIN {self._earlier} earlier"
             joined += f" ON earlier.id = {self.tonights_id}{' AND reported' if only_flagged else ''}"
@@ -128,15 +132,19 @@ class Ledger:
             key = f"coalesce(identity, {key})"
         return f"hash({key} || ' ' || nth)"
 
+    def _was_repaired(self, side: Side) -> str:
+        xmins = ", ".join(str(transaction % 2**32) for transaction in self._repairs[side])
+        return f"({side}_xmin IN ({xmins})) IS TRUE" if xmins else "false"
+
     def _written_since(self, side: Side) -> str:
-        """True, false or, where the row's xmin does not tell, NULL."""
+        """By other than a repair: true, false or, where the row's xmin does not tell, NULL."""
         before = self._past.last_snapshot(side, self.snapshots)
         if before is None:
             return "NULL::BOOLEAN"
         # A row keeps only the low 32 bits of its transaction's id. Ids below 3 mean that it is frozen.
         xid = f"({before.xmin} + (({side}_xmin - {before.xmin % 2**32}) & {2**32 - 1}))"
         # A snapshot lists no subtransactions, so an id within its range that it does not list proves nothing.
-        return f"""(CASE WHEN {side}_xmin < 3 OR {xid} >= {self.snapshots[side].xmax} THEN false
+        return f"""(CASE WHEN {side}_repaired OR {side}_xmin < 3 OR {xid} >= {self.snapshots[side].xmax} THEN false
             WHEN {xid} >= {before.xmax} OR list_contains({before.running}::BIGINT[], {xid}) THEN true END)"""
 
     def _first_direction(self) -> tuple[str, str]:
@@ -165,14 +173,14 @@ def _was_or_is_edited(side: Side, written: str) -> str:
 
 def _has_caught_up(side: Side) -> str:
     """It now holds just what the other side did, by a sync or a repair, and the other has moved on."""
-    return f"({side}_digest = was.{side.other}_digest AND {side.other}_digest IS DISTINCT FROM was.{side}_digest)"
+    moved_on = f"{side.other}_digest IS DISTINCT FROM was.{side}_digest AND NOT {side.other}_repaired"
+    return f"({side}_digest = was.{side.other}_digest AND {moved_on})"
 
 
 def _carried_direction() -> str:
     """For a key that differed already: the sides that had changed, and those whose digest has changed since."""
-    changed = Both.of(
-        lambda side: f"(was.changed_on IN ('{side}', {_BOTH}) OR was.{side}_digest IS DISTINCT FROM {side}_digest)"
-    )
+    since = Both.of(lambda side: f"was.{side}_digest IS DISTINCT FROM {side}_digest AND NOT {side}_repaired")
+    changed = Both.of(lambda side: f"(was.changed_on IN ('{side}', {_BOTH}) OR {since[side]})")
     caught_up = (f"WHEN {side}_caught_up THEN '{side.other}'" for side in Side)
     carried = f"WHEN was.status = status AND was.changed_on <> {_UNKNOWN} THEN {_sides_named(changed)}"
     return f"CASE {' '.join(caught_up)} {carried} ELSE {_UNKNOWN} END"

@@ -48,8 +48,8 @@ class Past:
     @cached_property
     def followed(self) -> list[Baseline]:
         """The comparisons whose findings are not lost sight of when the clock takes them out of the filter."""
-        alike = [one for one in self.ledgers if one.moves_with_clock and one.scope.pairing == self.scope.pairing]
-        return self.covered or alike  # as after an edit to the config
+        alike = (one for one in self.ledgers if one.moves_with_clock and one.scope.pairing == self.scope.pairing)
+        return self.covered + [one for one in alike if one not in self.covered]  # as after an edit to the config
 
     @cached_property
     def may_drift(self) -> bool:
@@ -83,8 +83,8 @@ class Past:
         """The latest against which a side's `xmin` can still be held."""
         if not self.comparison.tables[side].has_xmin:
             return None
-        nearest = filter(None, [self.own, self._last_of_these_rows, *self.baselines])
-        return next((one.snapshots[side] for one in nearest if _same_history(one.snapshots[side], now[side])), None)
+        nearest = (one.snapshots[side] for one in (self.own, self._last_of_these_rows, *self.baselines) if one)
+        return next((one for one in nearest if _same_history(one, now[side]) and now[side].has_files_of(one)), None)
 
     def tells_direction(self, side: Side, now: Both[Snapshot]) -> bool:
         """Whether a side's compared values have changed since the last comparison only where a row was written."""

@@ -1,4 +1,4 @@
-"""An edit on the side that is written is kept, also where the report cannot say for sure which side changed."""
+"""An edit on the side that is written is kept, even where the report is unsure of it. Nothing else counts as one."""
 
 import pytest
 
@@ -48,19 +48,67 @@ def test_in_a_row_that_a_repair_has_just_inserted(dbs, command):
     assert (command("sync", *UPSERT).code, values(dbs)) == (1, ["sent", "kept"])
 
 
-@pytest.mark.parametrize(("own_slices", "code"), [(False, 2), (True, 0)])
-def test_mirror_does_not_let_two_entries_delete_each_others_rows(dbs, command, own_slices, code):
-    dbs.load(ROWS)
-    entries = []
-    for name, condition in (("odd", "id % 2 = 1"), ("even", "id % 2 = 0")):
-        dbs.source.sql(f"CREATE VIEW {name} AS SELECT * FROM t WHERE {condition}")
-        own = {"target_where": condition} if own_slices else {}
-        entries.append({"source_table": name, "target_table": "t", "key_columns": "id", **own})
+def test_an_edit_that_an_undo_has_put_back(dbs, command):
+    dbs.load(ROWS).config_file()
+    command("run")
+    dbs.load(target=EDITS["target"])
+    command("undo", "--repair", command("sync", "--overwrite-edits", *UPSERT).id, "--apply")
+    assert (command("sync", *UPSERT).code, values(dbs)) == (1, ["a", "kept"])
+
+
+STAMP = """ALTER TABLE t ADD at timestamptz;
+    CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.at = clock_timestamp(); RETURN NEW; END';
+    CREATE TRIGGER stamp BEFORE INSERT OR UPDATE ON t FOR EACH ROW EXECUTE FUNCTION stamp()"""
+
+
+@pytest.mark.parametrize("steps", [["sync"], ["run", "repair"]], ids="+".join)
+@pytest.mark.parametrize(
+    ("setup", "entries"),
+    [
+        ("", [t()] * 3),
+        (STAMP, [t()] * 3),
+        ("", [t(update_columns="v", where="now() > '2020-01-01'")] * 3),
+        ("", [t(where="id > 0"), t(), t(where="id > 0")]),
+        ("", [t(exclude_columns="w"), t(), t(shards=2)]),
+    ],
+    ids=["there and back", "a trigger", "some columns", "other filters", "other columns"],
+)
+def test_a_repairs_own_write_is_no_edit(dbs, command, steps, setup, entries):
+    dbs.load(f"{ROWS}; {setup}").config_file(entries[0])
+    command("run")
+    for value, entry in zip("bab", entries, strict=True):
+        dbs.load(source=f"UPDATE t SET v = '{value}', w = '{value}' WHERE id < 3").config_file(entry)
+        for step in steps:
+            command(step, *UPSERT * (step != "run"))
+        assert values(dbs) == [value, value]
+
+
+@pytest.mark.parametrize("rewrite", ["ALTER TABLE t ALTER id TYPE bigint", "TRUNCATE t; INSERT INTO t TABLE saved"])
+def test_nor_is_a_rewrite_of_the_table(dbs, command, rewrite):
+    dbs.load(f"{ROWS}; CREATE TABLE saved AS TABLE t").config_file()
+    command("run")
+    dbs.load(rewrite, EDITS["source"])
+    assert (command("sync", *UPSERT).code, values(dbs)) == (0, ["sent", "a"])
+
+
+@pytest.mark.parametrize(
+    ("filters", "code"),
+    [
+        ([{}, {}], 1),
+        ([{"where": "v IS NOT NULL"}, {"where": "w <> 'test'"}], 1),
+        ([{"target_where": "id % 2 = 0"}, {"target_where": "id % 2 = 1"}], 0),
+    ],
+)
+def test_mirror_does_not_let_two_entries_delete_each_others_rows(dbs, command, filters, code):
+    dbs.load(ROWS, ";".join(f"CREATE VIEW part{n} AS SELECT * FROM t WHERE id % 2 = {n}" for n in (0, 1)))
+    entries = [t(source_table=f"part{n}", target_table="t", key_columns="id", **own) for n, own in enumerate(filters)]
     dbs.load(target="INSERT INTO t VALUES (9, 'x', 'x')").config_file(*entries)
     assert command("sync", "--mode", "mirror", "--apply").code == code
-    assert dbs.target.sql("SELECT count(*) FROM t") == [(5 if own_slices else 6,)]
+    assert dbs.target.sql("SELECT count(*) FROM t") == [(6 if code else 5,)]
 
 
 def test_a_dry_run_counts_the_deletes_in_a_table_that_lacks_a_column(dbs, command):
     dbs.load(ROWS, "ALTER TABLE t ADD note text", "INSERT INTO t VALUES (9, 'x', 'x')").config_file()
     assert command("sync", "--create-missing", "--mode", "mirror").tables[0]["written"] == {"delete": 1}
+    dbs.config_file(t(columns=["v", "note"]))
+    assert "[NOT COUNTED] public.t" in command("sync", "--create-missing", "--mode", "mirror").out

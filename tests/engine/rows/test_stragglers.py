@@ -97,6 +97,12 @@ def test_it_is_followed_through_an_edit_to_the_config(lost, edit):
         assert history(lost.audit(WINDOW | edit, at=night(number))) == ("fail", open_for(still_open=1, overdue=1))
 
 
+def test_and_when_that_edit_is_taken_back(dbs):
+    dbs.load(TABLE).audit(WINDOW, at=night(0.9))
+    dbs.load(target=LOSE_ONE).audit(WINDOW | {"shards": 2}, at=night(1))
+    assert dbs.audit(WINDOW, at=night(5)).verdict == "fail"
+
+
 def test_a_new_window_does_not_take_over_the_findings_of_the_whole_table(dbs):
     dbs.load(TABLE, target=LOSE_ONE).audit(at=night(1))
     assert dbs.audit(WINDOW, at=night(5)).verdict == "pass"
