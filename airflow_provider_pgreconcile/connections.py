@@ -53,7 +53,12 @@ def _parse_url(name: str, url: str) -> dict[str, str]:
             return parts
     except (psycopg.Error, UnicodeError):
         pass
+    if url.startswith(("jdbc:", "postgresql+")):
+        remedy = "Start it with just postgresql://, without jdbc: or a driver's name."
+    elif "?" in url.rpartition("@")[2]:
+        remedy = "After the ?, keep only libpq's own parameters, such as sslmode, and not schema or currentSchema."
+    else:
+        remedy = "Write punctuation in the password as %40 for @, %2F for / and so on."
     raise ConfigError(
-        f"The {database_label(name)}'s URL is not like postgresql://user:password@host:5432/dbname. "
-        "Write punctuation in the password as %40 for @, %2F for / and so on."
+        f"The {database_label(name)}'s URL is not like postgresql://user:password@host:5432/dbname. {remedy}"
     )

@@ -11,20 +11,25 @@ from .errors import AuditError
 from .model import TableName
 from .sqltext import unquote_name
 
-_PART = r'\s*("(?:[^"]|"")+"|[^."]*[^."\s])\s*'
+_QUOTED = '"(?:[^"]|"")+"'
+_PART = rf'\s*({_QUOTED}|[^."]*[^."\s])\s*'
 _REFERENCE = re.compile(rf"(?:{_PART}\.)?{_PART}")
 
 
 def fold(name: str) -> str:
     # NFC, because editors and keyboards differ in whether an accent is a character of its own.
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    return bare_name(unicodedata.normalize("NFC", name).strip()).casefold()
+
+
+def bare_name(name: str) -> str:
+    return unquote_name(name) if re.fullmatch(_QUOTED, name) else name
 
 
 def find_name(wanted: str, names: Iterable[str]) -> str | None:
-    """The exact name, else the only one that differs just in case and surrounding blanks."""
+    """The exact name, else the only one that differs just in case, surrounding blanks and SQL's double quotes."""
     names = set(names)
-    if wanted in names:
-        return wanted
+    if exact := [name for name in (wanted, bare_name(wanted)) if name in names]:
+        return exact[0]
     alike = sorted(name for name in names if fold(name) == fold(wanted))
     if len(alike) > 1:
         raise AuditError(f"'{wanted}' could mean {' or '.join(map(repr, alike))}. Spell it exactly.")

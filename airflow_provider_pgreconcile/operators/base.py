@@ -26,7 +26,7 @@ _CONFIG_KEYS = (
     *("name", "output_dir", "tables", "aggregates", "vars", "fail_on", "strict", "max_missing", "missing_grace"),
     *("mismatch_grace", "settle", "offline_grace", "accept", "keep_runs", "fingerprint"),
     *("max_connections", "max_parallel_workers", "statement_timeout", "lock_timeout", "stall_timeout"),
-    "allow_row_security",
+    *("allow_row_security", "check_sequences"),
 )
 
 
@@ -91,6 +91,7 @@ class AuditOperator(BaseOperator):
         lock_timeout: str | int | timedelta | None = None,
         stall_timeout: str | int | timedelta | None = None,
         allow_row_security: bool | None = None,
+        check_sequences: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -121,6 +122,7 @@ class AuditOperator(BaseOperator):
         self.lock_timeout = lock_timeout
         self.stall_timeout = stall_timeout
         self.allow_row_security = allow_row_security
+        self.check_sequences = check_sequences
         self._is_killed = False
         self._config: FullConfig | None = None
         self._audit: Audit | None = None

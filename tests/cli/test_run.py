@@ -94,6 +94,8 @@ def test_quiet_prints_only_errors(pgreconcile, inspections, inspections_entry):
         ({"target": "postgresql://postgres:x@hunter2@127.0.0.1:{open}/postgres"}, "%40 for @"),
         ({"target": "postgresql://postgres:hunter2/x@127.0.0.1:{open}/postgres"}, "%2F for /"),
         ({"target": "postgresql:/postgres:hunter2@127.0.0.1"}, "URL is not like"),
+        ({"target": "postgresql://postgres:hunter2@127.0.0.1/db?schema=public"}, "only libpq's own parameters"),
+        ({"target": "postgresql+psycopg2://postgres:hunter2@127.0.0.1/db"}, "without jdbc: or a driver's name"),
     ],
 )
 def test_a_fault_gives_one_message_and_the_verdict_error(pgreconcile, inspections, inspections_entry, settings, cause):

@@ -25,3 +25,11 @@ def test_an_entry_can_lift_it_for_itself(dbs):
     shown = {"source_table": "heir", "column_settings": {"ssn": {"mask": False}}}
     audited = dbs.load(TABLES, target="UPDATE t SET ssn = 'secret 2'").audit({"source_table": "t", **MASKED}, shown)
     assert {finding["cells"][0]["target"] for finding in audited.findings} == {None, "secret 2"}
+
+
+def test_columns_may_be_named_in_double_quotes(dbs):
+    table = 'CREATE TABLE t ("order" int, "firstName" text); CREATE VIEW v AS TABLE t; INSERT INTO t VALUES (1, {})'
+    dbs.load("", table.format("'Sita'"), table.format("'Gita'"))
+    entry = {"source_table": "t", "key_columns": '"order"', "column_settings": {'"firstName"': {"mask": True}}}
+    audited = dbs.audit(entry, {"source_table": "v", "key_columns": "order", "columns": '"firstName"'})
+    assert (audited.result.total("value_mismatch"), "Sita" in audited.terminal) == (2, False)

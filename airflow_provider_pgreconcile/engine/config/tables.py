@@ -89,6 +89,11 @@ class RowPolicy(Policy):
     )
     missing_grace: Duration = Field(timedelta(hours=72), description="How long a row may stay on one side.")
     mismatch_grace: Duration = Field(timedelta(0), description="How long an edit on one side may wait to sync.")
+    check_sequences: Flag | None = Field(None, description="Check the target's sequences. Default: under strict.")
+
+    @property
+    def checks_sequences(self) -> bool:
+        return self.strict if self.check_sequences is None else self.check_sequences
 
 
 class RepairPolicy(Section):

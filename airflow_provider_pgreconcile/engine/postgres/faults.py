@@ -20,7 +20,7 @@ _FOR_NOW = re.compile(
     r"(database system|session|server) is |too many|connection slots|no more connections", re.IGNORECASE
 )
 _REMEDIES = {
-    "42501": "Grant the role SELECT on it, and to repair, the right to write.",
+    "42501": "The role needs USAGE on the schema and SELECT on what is in it, and to repair, the right to write.",
     "55P03": "Another session holds a lock on the table. Run again later, or raise lock_timeout.",
     "57014": "If the query ran out of time, raise statement_timeout.",
 }

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from ..config import TableEntry
 from ..couple import Couple
 from ..model import Both, Side, TableName
-from ..names import find_name
+from ..names import bare_name, find_name
 from ..pairing import Pairing
 from ..plan import Planner
 from ..postgres.catalog import Catalog
@@ -69,7 +69,7 @@ def _schema(catalog: Catalog, name: str) -> list[str]:
 
 def _extend(addition: Addition, entry: TableEntry, source: Table, target: Table | None) -> None:
     present = target.columns if target else {}
-    mapping = {find_name(typed, source.columns): other for typed, other in entry.column_mapping.items()}
+    mapping = {find_name(typed, source.columns): bare_name(other) for typed, other in entry.column_mapping.items()}
     renamed = {own: mapping.get(own, own) for own in source.columns}
     absent = {
         other: replace(source.columns[own], name=other)

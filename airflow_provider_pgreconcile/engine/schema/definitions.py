@@ -62,17 +62,17 @@ FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace, LATERAL (
 WHERE c.oid IN ({tables}) AND fact.definition IS NOT NULL
 """
 
-_NOT_PART_OF_ANOTHER_OBJECT = """NOT EXISTS (
+NOT_PART_OF_ANOTHER_OBJECT = """NOT EXISTS (
     SELECT FROM pg_depend WHERE (classid, objid) = (o.tableoid, o.oid) AND objsubid = 0 AND deptype IN ('e', 'i'))"""
 
 _OBJECTS_QUERY = f"""
 SELECT 'view', n.nspname::text, o.relname::text,
-       concat(CASE o.relkind WHEN 'm' THEN 'MATERIALIZED' ELSE (
+       concat(CASE WHEN NOT o.relispopulated THEN 'NO DATA ' END, CASE o.relkind WHEN 'm' THEN 'MATERIALIZED' ELSE (
            SELECT string_agg(option, ' ' ORDER BY option COLLATE "C")
            FROM unnest(o.reloptions) own, regexp_replace(own, '=(on|yes|1)$', '=true') option
            WHERE option !~ '=(false|off|no|0)$') END, ' ', pg_get_viewdef(o.oid))
 FROM pg_class o JOIN pg_namespace n ON n.oid = o.relnamespace
-WHERE o.relkind IN ('v', 'm') AND n.nspname::text IN ({{schemas}}) AND {_NOT_PART_OF_ANOTHER_OBJECT}
+WHERE o.relkind IN ('v', 'm') AND n.nspname::text IN ({{schemas}}) AND {NOT_PART_OF_ANOTHER_OBJECT}
 UNION ALL
 SELECT 'function', n.nspname::text, o.proname || '(' || oidvectortypes(o.proargtypes) || ')',
        CASE o.prokind WHEN 'a' THEN (SELECT concat_ws(' ', aggtransfn, aggfinalfn, agginitval)
@@ -81,7 +81,7 @@ SELECT 'function', n.nspname::text, o.proname || '(' || oidvectortypes(o.proargt
        ELSE replace(pg_get_functiondef(o.oid), pg_get_function_arguments(o.oid),
                     regexp_replace(pg_get_function_arguments(o.oid), '(^|, )IN ', '\\1', 'g')) END
 FROM pg_proc o JOIN pg_namespace n ON n.oid = o.pronamespace
-WHERE n.nspname::text IN ({{schemas}}) AND {_NOT_PART_OF_ANOTHER_OBJECT}
+WHERE n.nspname::text IN ({{schemas}}) AND {NOT_PART_OF_ANOTHER_OBJECT}
 UNION ALL
 SELECT 'extension', '', extname::text, extversion
 FROM pg_extension JOIN pg_namespace n ON n.oid = extnamespace

@@ -1,4 +1,4 @@
-"""Drift in the views, functions and extensions that a whole-schema pattern covers."""
+"""Drift in the views, functions, extensions and sequences that a whole-schema pattern covers."""
 
 from __future__ import annotations
 
@@ -7,22 +7,25 @@ from ..listing import is_excluded
 from ..model import Both, Drift, Side, TableName, digest
 from ..postgres.catalog import Catalog
 from .definitions import SchemaObject, read_objects
+from .sequences import free_sequences, sequence_fault
 from .spelling import Spelling
+
+_RELATIONS = ("view", "sequence")
 
 
 def objects_in_scope(entry: TableEntry, side: Side, catalog: Catalog) -> list[SchemaObject]:
     schema = entry.reference(side).schema
     wanted = schema.matches if schema else catalog.server.search_path.__contains__
     found = read_objects(catalog, wanted, all_extensions=bool(schema and schema.text == "*"))
-    views = {TableName(one.schema, one.name) for one in found if one.kind == "view"}
-    return [
-        one for one in found if one.kind != "view" or not is_excluded(TableName(one.schema, one.name), entry, views)
-    ]
+    found += free_sequences(catalog, wanted, side) if entry.checks_sequences else []
+    names = {one: TableName(one.schema, one.name) for one in found if one.kind in _RELATIONS}
+    relations = set(names.values())
+    return [one for one in found if one not in names or not is_excluded(names[one], entry, relations)]
 
 
 def object_drift(target: str, objects: Both[list[SchemaObject]], spelling: Spelling) -> list[Drift]:
     def drift(found: SchemaObject, detail: str, version: str = "") -> Drift:
-        table = str(TableName(found.schema, found.name)) if found.kind == "view" else None
+        table = str(TableName(found.schema, found.name)) if found.kind in _RELATIONS else None
         detail = detail if table else f"{found} {detail}"
         return Drift(target=target, kind=found.kind, table=table, detail=detail, version=version)
 
@@ -40,7 +43,9 @@ def object_drift(target: str, objects: Both[list[SchemaObject]], spelling: Spell
         candidates.remove(twin)
         # Each major version of Postgres ships its own versions of its extensions.
         comparable = found.kind != "extension" or len(set(spelling.versions)) == 1
-        if comparable and not spelling.same(found.definition, twin.definition):
+        if found.kind == "sequence":
+            result += [drift(found, fault)] if (fault := sequence_fault(found, twin)) else []
+        elif comparable and not spelling.same(found.definition, twin.definition):
             result.append(
                 drift(found, "is defined differently on the target", digest(found.definition, twin.definition))
             )

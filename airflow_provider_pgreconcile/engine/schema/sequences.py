@@ -2,11 +2,25 @@
 
 from __future__ import annotations
 
-from ..model import Drift, Pair
+from collections.abc import Callable
+from decimal import Decimal
+
+from ..model import Drift, Pair, Side
 from ..postgres.catalog import Catalog
 from ..postgres.sequences import Counter, counters_of
 from ..postgres.tables import Table
 from ..sqltext import quote_name
+from .definitions import NOT_PART_OF_ANOTHER_OBJECT, SchemaObject
+
+# Those that no column of numbers calls, such as the one behind invoice numbers. Only the source's can vouch for them.
+_FREE_SEQUENCES_QUERY = f"""
+SELECT n.nspname::text, o.relname::text, seqincrement,
+       has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(o.oid, 'SELECT'), pg_is_in_recovery()
+FROM pg_sequence JOIN pg_class o ON o.oid = seqrelid JOIN pg_namespace n ON n.oid = o.relnamespace
+WHERE NOT seqcycle AND o.relpersistence <> 't' AND {NOT_PART_OF_ANOTHER_OBJECT} AND o.oid NOT IN (
+    SELECT refobjid FROM pg_attrdef ad JOIN pg_depend ON (classid, objid) = ('pg_attrdef'::regclass, ad.oid)
+    JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) JOIN pg_type t ON t.oid = atttypid
+    WHERE refclassid = 'pg_class'::regclass AND typcategory = 'N' AND pg_get_expr(adbin, adrelid) LIKE 'nextval(%')"""
 
 
 def lagging_sequences(pair: Pair, table: Table, catalog: Catalog) -> list[Drift]:
@@ -23,6 +37,26 @@ def lagging_sequences(pair: Pair, table: Table, catalog: Catalog) -> list[Drift]
         for counter, [(lags,)] in zip(counters, answers, strict=True)
         if lags
     ]
+
+
+def free_sequences(catalog: Catalog, wanted: Callable[[str], bool], side: Side) -> list[SchemaObject]:
+    """A definition is how far the sequence has come, or empty if the role may not read that."""
+    [rows] = catalog.read(_FREE_SEQUENCES_QUERY)
+    queries = {}
+    for schema, name, step, may_read, is_standby in (row for row in rows if wanted(row[0])):
+        next_value = f"(last_value::numeric + is_called::int * {step}) FROM {quote_name(schema, name)}"
+        progress = next_value if step > 0 else f"-{next_value}"
+        # A standby has its primary's sequences, however far behind it is.
+        queries[schema, name] = "'Infinity'" if is_standby and side is Side.TARGET else progress if may_read else "''"
+    answers = catalog.read(*(f"SELECT {query}" for query in queries.values())) if queries else []
+    return [SchemaObject("sequence", *name, str(value)) for name, [(value,)] in zip(queries, answers, strict=True)]
+
+
+def sequence_fault(source: SchemaObject, target: SchemaObject) -> str | None:
+    if not (source.definition and target.definition):
+        return "cannot be read. Grant the role SELECT on it, on both sides"
+    is_behind = Decimal(target.definition) < Decimal(source.definition)
+    return "is behind the source's. Move it with setval" if is_behind else None
 
 
 def _lag_query(table: Table, counter: Counter) -> str:

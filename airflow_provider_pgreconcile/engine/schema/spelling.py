@@ -43,7 +43,10 @@ class Spelling:
             if bare[0] != bare[1] and qualified == bare[::-1]:
                 i, j = i + 2 * qualified[0], j + 2 * qualified[1]
             elif self._same_word(one, i, other[j]):
-                i, j = i + 1, j + 1
+                # A view keeps its column's name when the table's column is renamed.
+                aliased = one[i + 1 : i + 3] == ("AS", other[j]), other[j + 1 : j + 3] == ("AS", one[i])
+                spare = [one[i] != other[j] and own for own in aliased]
+                i, j = i + 1 + 2 * spare[0], j + 1 + 2 * spare[1]
             else:
                 return False
         return (i, j) == (len(one), len(other))
@@ -76,16 +79,17 @@ def _words(definition: str) -> tuple[str, ...]:
         # EXTRACT gave a double before Postgres 14 and gives a numeric since, so the casts around it differ.
         words = _without(_without(words, ["::", "numeric"]), ["::", "double", "precision"])
     words = _without(_without(words, ["AS", '"?column?"']), ["NO", "INDENT"])
+    words = _without(words, ["AS", "text"], after=["::", "text"])  # an unnamed literal, once dumped and restored
     # While brackets are weighed, a qualified name is one word, as its bare form is. No SQL text holds a NUL.
     names_whole = "\0\0".join(words).replace("\0\0.\0\0", "\0.\0").split("\0\0")
     return tuple("\0".join(_flatten(_respell(_nest(iter(names_whole))))).split("\0"))
 
 
-def _without(words: list[str], unwanted: list[str]) -> list[str]:
+def _without(words: list[str], unwanted: list[str], after: Sequence[str] = ()) -> list[str]:
     kept: list[str] = []
     for word in words:
         kept.append(word)
-        if kept[-len(unwanted) :] == unwanted:
+        if kept[-len(after) - len(unwanted) :] == [*after, *unwanted]:
             del kept[-len(unwanted) :]
     return kept
 
@@ -125,7 +129,13 @@ def _respell(nodes: list[Node]) -> list[Node]:
         else:
             is_call = isinstance(before, str) and (before.islower() or before.endswith('"'))
             result += [inside] if is_call or _needs_brackets(inside) else inside
-    return _without_array_casts(result)
+    return _without_array_casts(_without_nested_chains(result))
+
+
+def _without_nested_chains(nodes: list[Node]) -> list[Node]:
+    """`a BETWEEN b AND c AND d` prints with brackets around its first two parts, but not once dumped and restored."""
+    first, word = [*nodes, "", ""][:2]
+    return [*first, *nodes[1:]] if word in ("AND", "OR") and isinstance(first, list) and word in first else nodes
 
 
 def _operator_as_call(inside: list[Node]) -> list[Node] | None:

@@ -36,7 +36,7 @@ class SchemaStep:
         ]
 
     def object_drift(self, position: int) -> list[Drift]:
-        """In the views, functions and extensions that an entry of the config covers."""
+        """In the views, functions, extensions and sequences that an entry of the config covers."""
         couple = self._couple
         entry = couple.config.tables[position]
         if not entry.reference(Side.SOURCE).covers_whole_schemas:
@@ -62,7 +62,7 @@ class SchemaStep:
         own = Both.of(lambda side: self._definitions[side][names[side]])
         drift = TableDrift(pair, pairing, couple.servers, self._renames).find(own)
         try:
-            if pairing.entry.strict:
+            if pairing.entry.checks_sequences:
                 drift += lagging_sequences(pair, pairing.stored.target, couple.catalogs.target)
         except AuditError as error:
             return SchemaOutcome(pair=pair, drift=drift, failure=Failure.of(error))

@@ -1,5 +1,7 @@
 import pytest
 
+from dev.binaries import NEWEST, OLDEST
+
 SCHEMA = """
 CREATE EXTENSION citext;
 CREATE TYPE grade AS ENUM ('minor', 'major');
@@ -25,6 +27,8 @@ CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY RANGE (id);
 CREATE TABLE part_1 PARTITION OF parts FOR VALUES FROM (0) TO (10);
 CREATE TABLE child (id int REFERENCES parts);
 CREATE VIEW big AS SELECT id FROM parent WHERE id > 5 ORDER BY id;
+CREATE VIEW named AS WITH x AS (SELECT 1 AS n, 'a' AS k UNION ALL SELECT 2, 'b') TABLE x;
+CREATE MATERIALIZED VIEW filled AS SELECT 1 AS n;
 CREATE VIEW joined AS SELECT p.id FROM parent p, child c;
 """
 # Each of these prints differently in some version.
@@ -41,6 +45,7 @@ EXPRESSIONS = [
     "s IS NFC NORMALIZED AND s IS NOT NORMALIZED",
     "s SIMILAR TO 'a%' AND s LIKE 'a!%' ESCAPE '!'",
     "v IN ('a', 'b') AND n BETWEEN 1 AND 2",
+    "n BETWEEN 0 AND 9 AND n <> 7 AND (n NOT BETWEEN 3 AND 4 OR s = 'a')",
     "CASE WHEN n > 0 THEN z < CURRENT_TIMESTAMP ELSE d < CURRENT_DATE END",
 ]
 SPELLINGS = (
@@ -82,6 +87,7 @@ SPELLINGS = (
         ("ALTER TABLE t ENABLE ROW LEVEL SECURITY", "policy", "public.t"),
         ("CREATE OR REPLACE VIEW big AS SELECT id FROM parent WHERE id > 6 ORDER BY id", "view", "public.big"),
         ("CREATE OR REPLACE VIEW joined AS SELECT c.id FROM parent p, child c", "view", "public.joined"),
+        ("REFRESH MATERIALIZED VIEW filled WITH NO DATA", "view", "public.filled"),
         ("ALTER FUNCTION touch SECURITY DEFINER", "function", ""),
         ("DROP PROCEDURE tidy", "function", ""),
         ("DROP EXTENSION citext", "extension", ""),
@@ -107,10 +113,11 @@ def test_a_change_within_a_respelt_expression_is_found(make_databases, versions)
     assert set(dbs.audit("public.*").drift) == {("constraint", "public.t"), ("view", "public.w")}
 
 
-def test_a_schema_equals_its_own_dump(dbs):
-    dbs.load(source=SCHEMA + SPELLINGS)
-    dbs.source.cluster.run("pg_dump", "-Fc", "-f", "dump", dbs.source.url)
-    dbs.source.cluster.run("pg_restore", "-d", dbs.target.url, "dump")
+@pytest.mark.parametrize("upgrade", [(None, None), (OLDEST, NEWEST)])
+def test_a_schema_equals_its_own_dump(make_databases, upgrade):
+    dbs = make_databases(upgrade).load(source=SCHEMA + SPELLINGS)
+    dbs.target.cluster.run("pg_dump", "-Fc", "-f", "dump", dbs.source.url)
+    dbs.target.cluster.run("pg_restore", "-d", dbs.target.url, "dump")
     assert [item["detail"] for item in dbs.audit("*.*").summary["schema"]] == []
 
 
@@ -160,10 +167,44 @@ def test_under_strict_a_sequence_must_be_past_its_column(dbs, column):
     assert dbs.audit().verdict == "pass"
     behind = dbs.audit(strict=True)
     assert (behind.verdict, behind.drift) == ("fail", [("sequence", "id")])
+    assert dbs.audit(strict=True, check_sequences=False).verdict == "pass"
     dbs.target.sql("SELECT setval('t_id_seq', 1)")
     assert dbs.audit(strict=True).verdict == "pass"
     reader = {"source": {"url": dbs.source.url}, "target": {"url": dbs.target.url_for_reader()}}
     assert "permission denied for sequence" in dbs.audit(strict=True, databases=reader).table.error
+
+
+@pytest.mark.parametrize(
+    ("change", "drifts"),
+    [
+        ("", []),
+        ("ALTER SEQUENCE codes RESTART WITH 3; SELECT nextval('countdown')", []),
+        ("ALTER SEQUENCE codes RESTART WITH 2", ["public.codes"]),
+        ("ALTER SEQUENCE countdown RESTART", ["public.countdown"]),
+        ("DROP SEQUENCE countdown", ["public.countdown"]),
+    ],
+)
+def test_a_sequence_that_numbers_no_column_must_be_as_far_as_the_sources(dbs, change, drifts):
+    dbs.load(
+        """CREATE SEQUENCE codes; CREATE SEQUENCE countdown INCREMENT -1; SELECT setval('countdown', -50);
+        CREATE TABLE t (code text DEFAULT 'T-' || nextval('codes')); INSERT INTO t SELECT FROM generate_series(1, 2)""",
+        target=change,
+    )
+    assert dbs.audit("public.*", strict=True).drift == [("sequence", name) for name in drifts]
+    assert dbs.audit("public.*").verdict == "pass"
+
+
+def test_a_sequence_that_cannot_be_read_does_not_pass(dbs):
+    dbs.load("CREATE TABLE t (id int); CREATE SEQUENCE s")
+    reader = {"source": {"url": dbs.source.url_for_reader()}, "target": {"url": dbs.target.url}}
+    audited = dbs.audit("public.*", strict=True, databases=reader)
+    assert (audited.verdict, "Grant the role SELECT" in audited.terminal) == ("fail", True)
+
+
+def test_a_view_over_a_mapped_column_is_no_drift(dbs):
+    dbs.load("CREATE TABLE t (id int, a text); CREATE VIEW v AS SELECT a, a AS b, id FROM t WHERE a <> ''")
+    dbs.target.sql("ALTER TABLE t RENAME a TO b")
+    assert dbs.audit("public.*", {"source_table": "t", "column_mapping": {"a": "b"}}).drift == []
 
 
 def test_a_mapping_excuses_only_its_own_table_and_only_the_mapped_name(dbs):
