@@ -24,4 +24,5 @@ class ReportLink(BaseOperatorLink):
 
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
         dag_id, run_id, task_id = (quote(part, safe="") for part in (ti_key.dag_id, ti_key.run_id, task_name(ti_key)))
-        return f"{report_path(dag_id, run_id)}?task_id={task_id}"
+        has_own_report = not getattr(operator, "units", None)  # a sensor in a task group has none
+        return report_path(dag_id, run_id) + f"?task_id={task_id}" * has_own_report

@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from pathlib import Path
 
 from ..connections import direct_connectors, without_password
 from ..engine.audit import Audit
@@ -15,6 +16,7 @@ from ..engine.errors import AuditError, ConfigError
 from ..engine.model import AuditResult, Side, Verdict
 from ..engine.progress import Estimate, Progress
 from ..engine.store import Store, new_run
+from ..recheck import run_recheck
 from ..reports.exports import write_csv, write_parquet
 from ..reports.markdown import render_markdown
 from ..reports.page import render_html
@@ -22,7 +24,7 @@ from ..reports.report import Report
 from ..reports.summary import render_summary
 from ..reports.terminal import render_terminal
 from ..reports.wording import visible
-from ..runner import publish, run_audit, run_recheck
+from ..runner import publish, run_audit
 from . import EXIT_CODES, print_error, print_output, write_copy
 
 
@@ -58,18 +60,19 @@ def _audit(options: Namespace) -> tuple[Report, Store]:
         result = (run_recheck if run.is_recheck else run_audit)(
             audit, run, only=options.table if options.config else ()
         )
-    return publish(result, store, config.keep_runs, commands=_next_commands(options, result)), store
+    return publish(result, store, config.keep_runs, commands=_next_commands(options, result, config.output_dir)), store
 
 
-def _next_commands(options: Namespace, result: AuditResult) -> dict[str, str]:
+def _next_commands(options: Namespace, result: AuditResult, output_dir: str) -> dict[str, str]:
     """There are none without a config, since its URLs may hold passwords."""
     if not options.config:
         return {}
     own = [f"--config={options.config}", *(f"--var={name}={value}" for name, value in options.var)]
-    own += [f"--{option}={name}" for option in ("table", "target") for name in getattr(options, option)]
-    commands = {"Run the audit again": ["run", *own, *([f"--as-of={options.as_of}"] if options.as_of else [])]}
+    own += [f"--target={name}" for name in options.target]
+    chosen = [*own, *(f"--table={name}" for name in options.table)]  # a repair keeps to the tables of its run
+    commands = {"Run the audit again": ["run", *chosen, *([f"--as-of={options.as_of}"] if options.as_of else [])]}
     if result.verdict is not Verdict.ERROR and (result.history or result.aggregates):
-        commands = {"Check again just what was flagged": ["recheck", *own]}
+        commands = {"Check again just what was flagged": ["recheck", *chosen]}
     if result.history["new"] + result.history["still_open"]:
         commands["See what a repair would change; this writes nothing"] = [
             "repair",
@@ -77,11 +80,13 @@ def _next_commands(options: Namespace, result: AuditResult) -> dict[str, str]:
             f"--run={result.run.id}",
             "--mode=upsert",
         ]
+    from_anywhere = options.config.is_absolute() and (output_dir.startswith(("/", "~")) or "://" in output_dir)
+    here = "" if from_anywhere else f"cd {shlex.quote(str(Path.cwd()))} && "
     # Control characters could act as the text is pasted.
     return {
         purpose: line
         for purpose, words in commands.items()
-        if (line := shlex.join(["pgreconcile", *words])).isprintable()
+        if (line := here + shlex.join(["pgreconcile", *words])).isprintable()
     }
 
 

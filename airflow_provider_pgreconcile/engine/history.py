@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from functools import reduce
+from operator import attrgetter
 
 from .errors import AuditError
 from .model import FORMAT_VERSION, AuditResult, Baseline, Memory, OwnWrite, Pair, Record, Run, RunPoint, Side, Verdict
@@ -20,6 +21,7 @@ _LONGEST_RUN = timedelta(days=3)  # a run that is older and has not finished nev
 _FORGET_AFTER = timedelta(days=90)
 _READ_ATTEMPTS = 10
 _RUNS_IN_TREND = 30
+_START = attrgetter("started_at")
 _MOST_REPAIR_TRANSACTIONS = 1000  # for each table
 
 
@@ -43,7 +45,7 @@ class History:
         self._merge(baseline for index in self._indexes.values() for baseline in index.baselines)
         self.memory = reduce(Memory.merge, (index.memory for index in self._indexes.values()), Memory.model_construct())
         points = {point for index in self._indexes.values() for point in index.trend}
-        self.trend = sorted(points, key=lambda point: point.started_at)
+        self._trend = sorted(points, key=_START)
         self._repairs: dict[tuple[str, str], set[int]] = {}
         for write in (write for index in self._indexes.values() for write in index.repairs):
             self._repairs.setdefault((write.database, write.table), set()).add(write.transaction)
@@ -51,6 +53,10 @@ class History:
     def baselines(self, pair: Pair) -> list[Baseline]:
         """Of the pair's source table, the newest first. One that a later comparison covers is no longer among them."""
         return self._baselines.get((pair.target, pair.source_table), [])
+
+    def trend(self, result: AuditResult) -> list[RunPoint]:
+        """Without the runs against other targets, as by the other instances of a mapped task."""
+        return [point for point in self._trend if point.lone_target in ("", result.lone_target)][-_RUNS_IN_TREND:]
 
     def repairs_of(self, database: str, table: str) -> set[int]:
         """The transactions in which repairs wrote to it, so that those writes are not taken for edits."""
@@ -97,14 +103,17 @@ class History:
         self._merge(baseline for table in result.tables for baseline in table.rows.baselines)
         self.memory = self.memory.merge(result.memory).without_expired(run.started_at)
         if not result.is_partial:  # which would look like an improvement
-            earlier = [point for point in self.trend if point.started_at != run.started_at]
-            self.trend = sorted([*earlier, RunPoint.of(result)], key=lambda point: point.started_at)[-_RUNS_IN_TREND:]
+            earlier = [point for point in self._trend if point.started_at != run.started_at]
+            self._trend = sorted([*earlier, RunPoint.of(result)], key=_START)
+            own, since = self.trend(result), run.started_at - _FORGET_AFTER
+            others = (one for one in self._trend if one.lone_target not in ("", result.lone_target))
+            self._trend = sorted([*own, *(one for one in others if one.started_at > since)], key=_START)
         self._finished[run.id] = run
         for known in self._baselines.values():
             recent = [baseline for baseline in known if baseline.taken_at > run.started_at - _FORGET_AFTER]
             known[:] = recent or [baseline for baseline in known[:1] if baseline.files]
         finished, repairs = list(self._finished.values()), list(self._recent_repairs())
-        index = _Index(finished=finished, baselines=self._all(), memory=self.memory, trend=self.trend, repairs=repairs)
+        index = _Index(finished=finished, baselines=self._all(), memory=self.memory, trend=self._trend, repairs=repairs)
         self._write(run.name, index)
 
     def prune(self, result: AuditResult, keep: int | None) -> None:

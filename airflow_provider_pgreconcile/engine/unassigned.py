@@ -10,7 +10,8 @@ from .config import Config
 from .lanes import attempt
 from .model import Failure, Side, TableName, Unassigned, Unit
 from .postgres.catalog import Catalog
-from .sqltext import fill_vars, quote_name, var_names
+from .rows.rowset import all_of
+from .sqltext import quote_name, var_names
 
 
 def count_unassigned(config: Config, units: Sequence[Unit], source: Catalog) -> list[Unassigned]:
@@ -36,11 +37,7 @@ def _query(config: Config, table: TableName, positions: list[int]) -> str | None
         is_sliced |= any(map(var_names, conditions))
         live = [f"({deleted}\n) IS NOT TRUE" for deleted in filter(None, [entry.deletion(Side.SOURCE)])]
         parts = [part for condition in conditions for part in joined_by_and(condition)]
-        meant.append(_all_of([text for text in parts + live if not var_names(text)], {}))
-        slices |= dict.fromkeys(_all_of(conditions, target.vars) for target in config.targets.values())
+        meant.append(all_of([text for text in parts + live if not var_names(text)], {}) or "true")
+        slices |= dict.fromkeys(all_of(conditions, target.vars) or "true" for target in config.targets.values())
     rows = f"FROM {quote_name(*table)} WHERE ({' OR '.join(meant)}) AND ({' OR '.join(slices)}) IS NOT TRUE"
     return f"SELECT count(*) {rows}" if is_sliced else None
-
-
-def _all_of(conditions: list[str], variables: dict[str, str]) -> str:
-    return " AND ".join(f"({fill_vars(text, variables)})" for text in conditions) or "true"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from airflow.sdk import Asset, Context, Variable
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTimeout
 
 from ..engine.errors import AuditError, ConfigError, ConnectionFailedError
 from ..links import LOCATION_KEY, ReportLink
@@ -42,6 +42,10 @@ class VerdictOperator(AuditOperator):
                 return run_audit(audit, run)
         except AuditError as error:
             return AuditResult(run=run).with_error(error)
+        except AirflowTaskTimeout:
+            late = AuditError("The audit ran past the task's execution_timeout. Raise it, or use the task group.")
+            self.report_on(context, AuditResult(run=run).with_error(late))
+            raise
 
     def give_verdict(self, context: Context, result: AuditResult, may_retry: bool = False) -> dict[str, Any]:
         """Writes the reports, then fails the task on `fail` or `error`."""

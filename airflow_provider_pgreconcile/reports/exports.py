@@ -88,7 +88,8 @@ def _findings(rows: RowOutcome, file: Path) -> str:
     key = {name: quote_text(MASK) if name in masked else f"key[{n}]" for n, name in enumerate(names, start=1)}
     return f"""
         SELECT {_about(rows.pair, key)}, status, severity, cell.column AS "column", cell.status AS cell_status,
-               {_values("cell", "cell.masked", "{side}_rows")}, first_seen, state, changed_on, accepted
+               {_values("cell", "cell.masked", "{side}_rows")}, accepted
+               {"" if rows.pair.check else ", first_seen, state, changed_on"}
         FROM (SELECT *, unnest(if(cells = [], [NULL], cells)) AS cell FROM {read_findings([file])}
               WHERE left_out IS NULL AND status <> '{Status.SAME}')"""
 

@@ -36,8 +36,8 @@ def render_markdown(report: Report) -> str:
         )
     facts += [f"Left out: {describe_left_out(left_out(result))}."] * bool(left_out(result))
     lines.append(_text(" ".join([*facts, *describe_coverage(result)[:_MOST_GROUNDS]])))
-    if report.html_location:
-        lines += ["", f"Report: {_text(report.html_location)}"]
+    if location := report.html_location:  # as code, so that it can be copied from plain text too
+        lines += ["", f"Report: {_text(location) if '`' in location else f'`{visible(location)}`'}"]
     return "\n".join(lines) + "\n"
 
 

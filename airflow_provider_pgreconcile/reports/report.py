@@ -57,7 +57,8 @@ class Report:
             return self.headline()
         first = re.split(r"(?<=[.?])\s", grounds[0])[0].removesuffix(".")
         more = f", and {len(grounds) - 1:,} more {'reasons' if grounds[2:] else 'reason'}" if grounds[1:] else ""
-        return f"{'The data may differ. ' * (verdict is Verdict.ERROR)}{first}{more}."
+        doubt = "Some data differs, and more may. " if self._grounds(Verdict.FAIL) else "The data may differ. "
+        return f"{doubt * (verdict is Verdict.ERROR)}{first}{more}."
 
     def _gravest(self, part: TableResult | AggregateResult) -> int:
         found = self.samples.get(part.pair, [])
@@ -83,10 +84,16 @@ class Report:
                 + (f" The config leaves out {left_out:,} row(s)." if left_out else "")
                 + (f" {unassigned:,} source row(s) are in no target's slice." if unassigned else "")
             )
+        # What could not be checked must not hide what is known to differ.
+        grounds = self._grounds(verdict) + self._grounds(Verdict.FAIL) * (verdict is Verdict.ERROR)
+        return " ".join(text if text.endswith((".", "?")) else f"{text}." for text in grounds)
+
+    def _grounds(self, verdict: Verdict) -> list[str]:
+        result = self.result
         grounds = [reason.text for reason in result.reasons if reason.verdict is verdict]
         if len(grounds) > _HEADLINE_GROUNDS:
             grounds[_HEADLINE_GROUNDS:] = [f"Likewise {len(grounds) - _HEADLINE_GROUNDS:,} more"]
-        tables = [part for part in result.parts if part.verdict is verdict]
+        tables = [part for part in result.parts if any(reason.verdict is verdict for reason in part.reasons)]
         for table in tables[:_HEADLINE_GROUNDS]:
             texts = (reason.text for reason in table.reasons if reason.verdict is verdict)
             grounds.append(
@@ -94,4 +101,4 @@ class Report:
             )
         if len(tables) > _HEADLINE_GROUNDS:
             grounds.append(f"Likewise {len(tables) - _HEADLINE_GROUNDS:,} more table(s)")
-        return " ".join(text if text.endswith((".", "?")) else f"{text}." for text in grounds)
+        return grounds

@@ -67,3 +67,15 @@ def test_rechecks_do_not_push_out_the_audit(pgreconcile, dbs):
     config = dbs.load(TABLES).config_file(keep_runs=1)
     assert [pgreconcile(command, "--config", config).code for command in ("run", "recheck", "recheck")] == [0, 0, 0]
     assert len(list(dbs.folder.glob("runs/audit/*/summary.json"))) == 2
+
+
+def test_a_run_of_other_rows_or_tables_does_not_make_a_recheck_green(pgreconcile, dbs):
+    dbs.load(TABLES, target="DELETE FROM t WHERE n = 1; ALTER TABLE t ADD x int; ALTER TABLE t RENAME n TO m")
+    totals = {"name": "n", "source_table": "t", "measures": {"rows": "count(*)"}, "where": "who = :'who'"}
+    config = dbs.config_file(aggregates=[totals], vars={"who": "k1"})
+    commands = [["run"], ["run", "--var=who=k2"], ["recheck"]]
+    assert [pgreconcile(*words, "--config", config).code for words in commands] == [1, 0, 1]
+
+    config = dbs.load(target="INSERT INTO t VALUES ('k1')").config_file("t", "clean")
+    assert [pgreconcile("run", "--config", config, *only).code for only in ([], ["--table=clean"])] == [1, 0]
+    assert "public.t failed for something other than its keys" in pgreconcile("recheck", "--config", config).out

@@ -38,7 +38,8 @@ def test_shards_are_tasks_whose_results_add_up_and_are_sent_as_metrics(run_dag, 
 
 def test_a_timeout_cancels_the_queries_on_both_servers(run_dag, dbs):
     dbs.load("CREATE VIEW t AS SELECT 1 AS id FROM pg_sleep(200)")
-    assert run_dag("impatient", tables=[{"source_table": "t"}]).state == "failed"
+    run = run_dag("impatient", tables=[{"source_table": "t"}])
+    assert (run.state, "execution_timeout" in run.summary["error"], "markdown" in run.xcoms) == ("failed", True, True)
     for database in (dbs.source, dbs.target):
         assert (
             database.sql("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()")

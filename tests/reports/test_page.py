@@ -1,5 +1,7 @@
 """In a real Chromium."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -94,3 +96,42 @@ def test_json_that_holds_half_a_character(dbs):
         *(f"""INSERT INTO t VALUES (1, '{{"a": "{v}"}}')""" for v in ("x", r"\ud83d")),
     )
     assert r'v $.a: "x" vs "\ud83d"' in dbs.audit().terminal
+
+
+def test_the_commands_work_from_any_folder(pgreconcile, inspections, inspections_entry, browser, tmp_path_factory):
+    totals = {"name": "totals", "source_table": "inspections", "target_table": "inspection_reports"}
+    inspections.config_file(inspections_entry, output_dir="runs", aggregates=[totals | {"measures": {"n": "count(*)"}}])
+    pgreconcile("run", "--config=audit.yaml", "--table", "inspections", "totals", "--html-output", "r.html")
+    page = browser.new_page()
+    page.goto(Path("r.html").resolve().as_uri())
+    shell = {"shell": True, "cwd": tmp_path_factory.mktemp("elsewhere"), "env": {"PATH": Path(sys.executable).parent}}
+    assert [subprocess.call(line, **shell) for line in page.locator(".command pre").all_inner_texts()] == [1, 0]
+
+
+def test_what_is_missing_or_unchecked_is_named_and_hides_no_mismatch(make_fleet, open_page):
+    fleet = make_fleet(3).load("CREATE TABLE t AS SELECT 1 AS id; CREATE TABLE visits (id int)")
+    for name in ("d1", "d2"):
+        fleet[name].sql("UPDATE t SET id = 2")
+    fleet.audit("public.*")
+    fleet.unplug("d1")
+    fleet["d3"].sql("DROP TABLE visits")
+    audited = fleet.audit("public.*")
+    assert all(text in audited.report.headline() for text in ("target d1", "public.t on d2", "public.visits missing"))
+    page = open_page(audited)
+    assert "missing" in page.get_by_role("row", name="d3").inner_text()
+    assert page.locator(".tiles div", has_text="Not rechecked").locator("dd").inner_text() == "2"
+    assert [point.missing + point.not_rechecked for point in audited.report.trend] == [4, 4]
+
+
+def test_a_lone_targets_trend_is_its_own(make_fleet):
+    fleet = make_fleet(2).load("CREATE TABLE t AS SELECT 1 AS id")
+    fleet["d1"].sql("UPDATE t SET id = 2")
+    for name in ("d1", "d2", "d1"):
+        fleet.dbs.target = fleet[name]
+        audited = fleet.dbs.audit()
+    assert [point.verdict for point in audited.report.trend] == ["fail", "fail"]
+
+
+def test_the_rows_of_a_drill_down_have_no_age(dbs, open_page):
+    page = open_page(scenes.failed(dbs))
+    assert set(page.locator("#drill_down td:last-child").all_text_contents()) == {""}

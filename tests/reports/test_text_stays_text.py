@@ -37,7 +37,9 @@ def test_in_the_terminal(dbs):
 def test_in_markdown(dbs):
     name = "[x](http://a.example) <b>*@all*</b> _`a`_ www.b.example\n# y"
     dbs.load(f'CREATE TABLE "{name}" (id int PRIMARY KEY)', f'INSERT INTO "{name}" VALUES (1)')
-    tokens = MarkdownIt().parse(render_markdown(dbs.audit("public.*", name=name).report))
+    report = dbs.audit("public.*", name=name).report
+    tokens = MarkdownIt().parse(render_markdown(report))
     inline = [child for token in tokens for child in token.children or ()]
-    assert {child.type for child in inline} == {"text", "strong_open", "strong_close"}
+    assert {child.type for child in inline} == {"text", "strong_open", "strong_close", "code_inline"}
+    assert [child.content for child in inline if child.type == "code_inline"] == [report.html_location]
     assert sum(child.content.count(name.replace("\n", "\\n")) for child in inline) == 2

@@ -91,6 +91,8 @@ class AuditResult(Record):
     addresses: dict[str, str] = {}
     unassigned: dict[str, int] = {}  # rows in no target's slice, by source table
     notes: list[str] = []
+    lone_target: str = ""  # tells apart the databases that share one name's history
+    not_rechecked: int = 0  # open findings of the targets that could not be compared
     memory: Memory = Field(default=Memory.model_construct(), exclude=True)  # what this run adds to it
     tables: list[TableResult] = []
     aggregates: list[AggregateResult] = []
@@ -143,11 +145,19 @@ class RunPoint(Record):
     verdict: Verdict
     mismatches: int
     missing: int
+    not_rechecked: int = 0
+    lone_target: str = ""
 
     @staticmethod
     def of(result: AuditResult) -> RunPoint:
-        counts = {"mismatches": result.total(*MISMATCHES), "missing": result.total(*MISSING)}
-        return RunPoint(started_at=result.run.started_at, verdict=result.verdict, **counts)
+        return RunPoint(
+            started_at=result.run.started_at,
+            verdict=result.verdict,
+            mismatches=result.total(*MISMATCHES),
+            missing=result.total(*MISSING),
+            not_rechecked=result.not_rechecked,
+            lone_target=result.lone_target,
+        )
 
 
 def worst(reasons: list[Reason]) -> Verdict:

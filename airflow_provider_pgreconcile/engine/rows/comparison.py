@@ -13,7 +13,7 @@ from ..model import Both, Method, Scope, Severity, Shard, Side, digest
 from ..pairing import ColumnPair, Pairing
 from ..postgres.forms import Form, Scale, column_form
 from .fence import FRESH, Fence
-from .rowset import RowSet
+from .rowset import RowSet, all_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class Comparison(RowSet):
         if self.keyless and len(self.may_lack) == len(Side):
             raise AuditError("Without a key, allow_missing: both would allow any difference. Set key_columns.")
         self.computed = {
-            pair.name: pair.columns.map(lambda column: self._all_of([column.expression]))
+            pair.name: pair.columns.map(lambda column: all_of([column.expression], variables))
             for pair in pairing.compared
             if pair.computed
         }

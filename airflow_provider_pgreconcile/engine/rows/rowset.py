@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from ..conditions import as_at, reads_clock, without_clock
+from ..config import TableEntry
 from ..model import Both, Side
 from ..pairing import Pairing
 from ..sqltext import fill_vars, quote_name
@@ -31,8 +32,8 @@ class RowSet:
         self.entry = pairing.entry
         self.variables = variables
         self.within = within
-        self.filters = Both.of(lambda side: self._all_of(self.entry.conditions(side)))
-        self.deleted = Both.of(lambda side: self._all_of([self.entry.deletion(side)]))
+        self.filters = filters_of(self.entry, variables)
+        self.deleted = Both.of(lambda side: all_of([self.entry.deletion(side)], variables))
         self._now = now
         self._applied_filters = self.filters.map(lambda condition: condition or "true")
 
@@ -67,5 +68,10 @@ class RowSet:
     def _timed(self, condition: str) -> str:
         return as_at(self._now, condition) if self._now else condition
 
-    def _all_of(self, conditions: Iterable[str | None]) -> str | None:
-        return " AND ".join(f"({fill_vars(text, self.variables).strip()})" for text in conditions if text) or None
+
+def filters_of(entry: TableEntry, variables: Mapping[str, str]) -> Both[str | None]:
+    return Both.of(lambda side: all_of(entry.conditions(side), variables))
+
+
+def all_of(conditions: Iterable[str | None], variables: Mapping[str, str]) -> str | None:
+    return " AND ".join(f"({fill_vars(text, variables).strip()})" for text in conditions if text) or None

@@ -20,6 +20,7 @@ from ..model import (
     SchemaOutcome,
     Shard,
     Verdict,
+    digest,
     on_target,
 )
 from .aggregate import judge_aggregate
@@ -89,6 +90,8 @@ def conclude(
         last_seen=attendance.last_seen,
         unassigned={one.table: one.rows for one in plan.unassigned if not one.failure},
         notes=notes,
+        lone_target="" if config.is_fleet else digest(*map(config.identities_of, config.targets)),
+        not_rechecked=sum(plan.open_findings.get(name, 0) for name in plan.target_failures),
         memory=Memory() if plan.run.is_recheck else attendance.memory.merge(Memory(pins=pins, gaps=gaps)),
         tables=tables,
         aggregates=checks,

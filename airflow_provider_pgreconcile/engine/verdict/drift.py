@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date
 
 from ..config import Accept, Policy
+from ..errors import some_of
 from ..model import Drift, Pair, Pin, Reason, Severity, digest
 from .reasons import accepted, counted, fault, warning
 
@@ -44,9 +45,10 @@ class AcceptedDrift:
 
 def drift_reasons(policy: Policy, drift: Sequence[Drift]) -> Iterator[Reason]:
     counting = [item for item in drift if not item.accepted]
-    if breaking := sum(item.breaking for item in counting):
-        yield fault(policy, Severity.CRITICAL, counted(breaking, "breaking schema difference"))
-    if harmless := len(counting) - breaking:
+    if breaking := [str(item.column or item.table) for item in counting if item.breaking]:
+        text = f"{counted(len(breaking), 'breaking schema difference')} ({some_of(breaking)} missing)"
+        yield fault(policy, Severity.CRITICAL, text)
+    if harmless := len(counting) - len(breaking):
         yield warning(policy, counted(harmless, "harmless schema difference"))
     if known := len(drift) - len(counting):
         yield accepted(known, "schema difference")

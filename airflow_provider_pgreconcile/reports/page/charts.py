@@ -17,6 +17,7 @@ class RunColumn:
     point: RunPoint
     mismatches: float
     missing: float
+    not_rechecked: float  # so that a device which is away does not look like an improvement
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class GapChart:
 
 
 def peak(points: Sequence[RunPoint]) -> int:
-    return max(point.mismatches + point.missing for point in points)
+    return max(point.mismatches + point.missing + point.not_rechecked for point in points)
 
 
 def run_columns(points: Sequence[RunPoint]) -> list[RunColumn]:
@@ -44,7 +45,7 @@ def run_columns(points: Sequence[RunPoint]) -> list[RunColumn]:
     def height(count: int) -> float:
         return max(96 * count / most, _LEAST_HEIGHT) if count else 0
 
-    return [RunColumn(point, height(point.mismatches), height(point.missing)) for point in points]
+    return [RunColumn(one, *map(height, (one.mismatches, one.missing, one.not_rechecked))) for one in points]
 
 
 def gap_charts(groups: Sequence[Group]) -> list[GapChart]:

@@ -22,6 +22,7 @@ class Device:
     verdict: Verdict
     is_offline: bool
     squares: dict[str, Square]  # by table or check
+    missing: list[str | None]  # the tables that it lacks
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ def by_gravity(result: AuditResult) -> list[TableResult | AggregateResult]:
 
 def subjects(result: AuditResult) -> list[str]:
     """The grid's columns, with the gravest first, since a phone shows only a few."""
-    return list(dict.fromkeys(map(subject, by_gravity(result))))
+    missing = (str(item.table) for item in result.missing_tables)
+    return list(dict.fromkeys([*missing, *map(subject, by_gravity(result))]))
 
 
 def devices(result: AuditResult) -> list[Device]:
@@ -64,7 +66,10 @@ def devices(result: AuditResult) -> list[Device]:
         own = squares.setdefault(part.pair.target, {})
         before = own.get(subject(part))
         own[subject(part)] = Square(part.verdict, findings_in(part) + (before.findings if before else 0))
-    found = [Device(name, result.verdict_of(name), name in result.offline, own) for name, own in squares.items()]
+    found = []
+    for name, own in squares.items():
+        missing = [item.table for item in result.missing_tables if item.target == name]
+        found.append(Device(name, result.verdict_of(name), name in result.offline, own, missing))
     return sorted(found, key=lambda device: -device.verdict.rank)
 
 

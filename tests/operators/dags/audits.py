@@ -87,7 +87,7 @@ with DAG("migrating_group"):
     )
 
 with DAG("impatient"):
-    PgReconcileOperator(task_id="audit", execution_timeout=timedelta(seconds=3), **audit)
+    PgReconcileOperator(task_id="audit", execution_timeout=timedelta(seconds=8), **audit)
 
 with DAG("by_default_args", default_args={key: value for key, value in audit.items() if key != "config"}):
     PgReconcileTaskGroup()
