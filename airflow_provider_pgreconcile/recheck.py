@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from .engine.audit import Audit
+from .engine.config import TableEntry
 from .engine.errors import AuditError
 from .engine.model import (
     AuditResult,
@@ -22,6 +23,7 @@ from .engine.model import (
 from .engine.model.aggregates import AggregateMethod
 from .engine.rows.rowset import filters_of
 from .engine.verdict import conclude
+from .engine.verdict.reasons import warning
 
 
 def run_recheck(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
@@ -52,19 +54,21 @@ def _beyond_a_recheck(audit: Audit, plan: Plan) -> Iterator[Reason]:
         failed |= {f"The {database_label(name)}": name for name in targets if name in at_fault}
         targets = targets if result.is_partial else set()
         for table in result.tables:
-            if _take(audit, waiting, table.pair, table.rows.method) and _failed_beyond_its_keys(table):
+            unit = _take(audit, waiting, table.pair, table.rows.method)
+            if unit and _failed_beyond_its_keys(audit.config.entry_for(unit), table):
                 failed[str(table.pair)] = table.pair.target
         if not (waiting or targets):
             break
     for subject, target in sorted(failed.items()):
         text = f"{subject} failed for something other than its keys. Run the audit again."
-        yield Reason(verdict=Verdict.WARN, text=text, target=target)
+        yield warning(audit.config, text).model_copy(update={"target": target})
 
 
-def _failed_beyond_its_keys(table: TableResult) -> bool:
+def _failed_beyond_its_keys(entry: TableEntry, table: TableResult) -> bool:
     has_keys = table.rows.unjudged or any(tally.status.is_real for tally in table.rows.tallies)
+    is_small = min(table.rows.rows) < entry.min_rows
     is_broken = any(item.breaking and not item.accepted for item in table.drift)
-    return table.verdict.rank >= Verdict.FAIL.rank and (is_broken or not has_keys)
+    return table.verdict.rank >= Verdict.FAIL.rank and (is_broken or is_small or not has_keys)
 
 
 def _checks_that_were_off(audit: Audit, plan: Plan) -> Iterator[Unit]:

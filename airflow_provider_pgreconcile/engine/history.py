@@ -6,6 +6,7 @@ at the same time leave one each, which the next run merges. So nothing is locked
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
@@ -13,7 +14,7 @@ from functools import reduce
 from operator import attrgetter
 
 from .errors import AuditError
-from .model import FORMAT_VERSION, AuditResult, Baseline, Memory, OwnWrite, Pair, Record, Run, RunPoint, Side, Verdict
+from .model import FORMAT_VERSION, AuditResult, Baseline, Memory, OwnWrite, Pair, Record, Run, RunPoint, Verdict
 from .store import RESULT_FILE, START_FILE, Store, new_run, start_of
 
 _FOLDER = "history"
@@ -22,7 +23,7 @@ _FORGET_AFTER = timedelta(days=90)
 _READ_ATTEMPTS = 10
 _RUNS_IN_TREND = 30
 _START = attrgetter("started_at")
-_MOST_REPAIR_TRANSACTIONS = 1000  # for each table
+_MOST_REPAIR_TRANSACTIONS = 1000  # for each pair
 
 
 class _Index(Record):
@@ -46,9 +47,9 @@ class History:
         self.memory = reduce(Memory.merge, (index.memory for index in self._indexes.values()), Memory.model_construct())
         points = {point for index in self._indexes.values() for point in index.trend}
         self._trend = sorted(points, key=_START)
-        self._repairs: dict[tuple[str, str], set[int]] = {}
+        self._repairs: dict[tuple[Pair, str], set[int]] = {}
         for write in (write for index in self._indexes.values() for write in index.repairs):
-            self._repairs.setdefault((write.database, write.table), set()).add(write.transaction)
+            self._repairs.setdefault((write.pair, write.database), set()).add(write.transaction)
 
     def baselines(self, pair: Pair) -> list[Baseline]:
         """Of the pair's source table, the newest first. One that a later comparison covers is no longer among them."""
@@ -58,9 +59,9 @@ class History:
         """Without the runs against other targets, as by the other instances of a mapped task."""
         return [point for point in self._trend if point.lone_target in ("", result.lone_target)][-_RUNS_IN_TREND:]
 
-    def repairs_of(self, database: str, table: str) -> set[int]:
-        """The transactions in which repairs wrote to it, so that those writes are not taken for edits."""
-        return self._repairs.get((database, table), set())
+    def repairs_of(self, pair: Pair, database: str) -> set[int]:
+        """The transactions in which its repairs wrote there, so that those writes are not taken for edits."""
+        return self._repairs.get((pair, database), set())
 
     def add_repairs(self, name: str, writes: list[OwnWrite]) -> None:
         self._write(name, _Index(finished=[], baselines=[], repairs=writes))
@@ -151,15 +152,12 @@ class History:
 
     def _recent_repairs(self) -> Iterator[OwnWrite]:
         """What was written before every baseline of its table is no news to any."""
-        oldest: dict[tuple[str, str], int] = {}
-        for baseline in self._all() if self._repairs else ():
-            for side, table in zip(Side, (baseline.pair.source_table, baseline.pair.target_table), strict=True):
-                snapshot = baseline.snapshots[side]
-                oldest[snapshot.database, table] = min(snapshot.xmin, oldest.get((snapshot.database, table), 2**64))
-        for (database, table), xmin in oldest.items():
-            for transaction in sorted(self.repairs_of(database, table))[-_MOST_REPAIR_TRANSACTIONS:]:
-                if transaction >= xmin:
-                    yield OwnWrite(database=database, table=table, transaction=transaction)
+        for (pair, database), transactions in self._repairs.items():
+            snapshots = (one for baseline in self.baselines(pair) for one in baseline.snapshots)
+            oldest = min((one.xmin for one in snapshots if one.database == database), default=math.inf)
+            for transaction in sorted(transactions)[-_MOST_REPAIR_TRANSACTIONS:]:
+                if transaction >= oldest:
+                    yield OwnWrite(pair=pair, database=database, transaction=transaction)
 
     def _read_indexes(self) -> dict[str, _Index]:
         for _ in range(_READ_ATTEMPTS):

@@ -20,6 +20,8 @@ def render_history(results: Sequence[AuditResult]) -> str:
     columns = dict(_COLUMNS)
     if any(result.aggregates for result in results):
         columns["Groups off"] = lambda result: sum(check.outcome.groups_off for check in result.aggregates)
+    if any(result.not_rechecked for result in results):  # else a device that is away would look like an improvement
+        columns["Unchecked"] = lambda result: result.not_rechecked
     lines = [f"{'Run':30}{'Verdict':16}{'Tables':>7}{''.join(f'{name:>12}' for name in columns)}"]
     for result in results:
         checked: list[object] = [table for table in result.tables if table.rows.method]
@@ -32,9 +34,8 @@ def render_history(results: Sequence[AuditResult]) -> str:
     audits = [result for result in results if not result.is_partial and result.verdict is not Verdict.ERROR]
     if len(audits := audits[-_TREND_RUNS:]) > 1:
         lines += ["", f"Trend over {len(audits)} whole runs without errors:"]
-        lines += [
-            _trend(name, [_COLUMNS[name](result) for result in audits]) for name in ("Mismatches", "Missing", "Overdue")
-        ]
+        shown = [name for name in ("Mismatches", "Missing", "Overdue", "Unchecked") if name in columns]
+        lines += [_trend(name, list(map(columns[name], audits))) for name in shown]
     return "\n".join(lines)
 
 

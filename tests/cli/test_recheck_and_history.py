@@ -79,3 +79,22 @@ def test_a_run_of_other_rows_or_tables_does_not_make_a_recheck_green(pgreconcile
     config = dbs.load(target="INSERT INTO t VALUES ('k1')").config_file("t", "clean")
     assert [pgreconcile("run", "--config", config, *only).code for only in ([], ["--table=clean"])] == [1, 0]
     assert "public.t failed for something other than its keys" in pgreconcile("recheck", "--config", config).out
+
+
+@pytest.mark.parametrize(("strict", "code"), [(False, 0), (True, 1)])
+def test_a_recheck_does_not_forget_that_a_table_was_too_small(pgreconcile, dbs, strict, code):
+    dbs.load(TABLES, target="DELETE FROM t WHERE n = 1")
+    config = dbs.config_file({"source_table": "t", "min_rows": 10_000}, strict=strict)
+    pgreconcile("run", "--config", config)
+    dbs.target.sql("INSERT INTO t VALUES ('k1', 1)")
+    done = pgreconcile("recheck", "--config", config)
+    assert (done.code, "something other than its keys" in done.out) == (code, True)
+
+
+def test_history_does_not_lose_the_findings_of_a_device_that_is_away(pgreconcile, make_fleet):
+    fleet = make_fleet(2).load("CREATE TABLE t AS SELECT 1 AS id")
+    fleet["d1"].sql("INSERT INTO t VALUES (2)")
+    pgreconcile("run", "--config", fleet.config_file(offline_grace="1d"))
+    fleet.unplug("d1")
+    pgreconcile("run", "--config", config := fleet.config_file(offline_grace="1d"))
+    assert "Unchecked   ▁█  0 -> 1" in pgreconcile("history", "--config", config).out

@@ -117,3 +117,10 @@ def test_accepted_drift_takes_in_none_that_comes_later(dbs, kind, first, later):
     assert [dbs.audit("public.*", **settings).verdict for _ in range(2)] == ["warn", "warn"]
     dbs.load("CREATE TABLE u (id int)", target=later)
     assert dbs.audit("public.*", **settings).verdict == "fail"
+
+
+def test_an_entry_whose_row_is_too_fresh_is_not_called_unused(dbs):
+    dbs.load("CREATE TABLE t (id int PRIMARY KEY, at timestamptz)", f"INSERT INTO t VALUES (1, '{night(1)}')")
+    accept = [{"table": "t", "key": 1, "reason": "Known", "expires": night(9).date()}]
+    audited = dbs.audit({"source_table": "t", "until": {"column": "at", "age": "2h"}}, accept=accept, at=night(1))
+    assert (audited.left_out, audited.result.notes) == ({"too_fresh": 1}, [])

@@ -56,3 +56,16 @@ def test_a_side_that_is_still_empty_stays_emptied_though_the_other_has_purged(db
     dbs.load(TABLE).audit(at=night(1))
     dbs.load(target="TRUNCATE t").audit(at=night(2))
     assert dbs.load(source=f"TRUNCATE t; {insert(30)}").audit(at=night(3)).verdict == "fail"
+
+
+def test_a_table_that_was_empty_on_both_sides_has_its_grace(dbs):
+    dbs.load(TABLE).audit(at=night(1))
+    dbs.load("TRUNCATE t").audit(at=night(2))
+    assert dbs.load(source=insert(30)).audit(at=night(3)).verdict == "warn"
+
+
+@pytest.mark.parametrize(("change", "verdict"), [("UPDATE t SET grade = 'closed'", "warn"), ("TRUNCATE t", "fail")])
+def test_rows_that_leave_the_filter_do_not_empty_a_table(dbs, change, verdict):
+    entry = {"source_table": "t", "where": "grade <> 'closed'"}
+    dbs.load(TABLE).audit(entry, at=night(1))
+    assert dbs.load(target=change).audit(entry, at=night(2)).verdict == verdict

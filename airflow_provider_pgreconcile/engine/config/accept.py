@@ -5,7 +5,7 @@ from __future__ import annotations
 from pydantic import Field, model_validator
 
 from ..model import Drift, Pair, digest
-from ..names import TableReference
+from ..names import TableReference, bare_name
 from .section import Section
 from .values import Day, Key, Reference, Text
 
@@ -34,7 +34,7 @@ class Accept(Section):
         return bool(self.key) and self.covers(pair.target, pair.source_table)
 
     def covers_drift(self, drift: Drift) -> bool:
-        alike = self.kind in (None, drift.kind) and self.column in (None, drift.column)
+        alike = self.kind in (None, drift.kind) and (not self.column or bare_name(self.column) == drift.column)
         return not self.key and alike and (self.detail or "") in drift.detail and self.covers(drift.target, drift.table)
 
     def pin_id(self, *place: object) -> str:

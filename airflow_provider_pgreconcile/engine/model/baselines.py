@@ -17,10 +17,11 @@ class Snapshot(Record):
     database: str
     boot: str
     storage: str
-    files: str | None = None  # new ones mean a rewrite or a reload, which may give every row a new xmin
+    files: list[int] = []  # the table's, or its newest partitions'
 
     def has_files_of(self, earlier: Snapshot) -> bool:
-        return self.files == earlier.files or self.storage == earlier.storage
+        """Else it was rewritten or reloaded, which may give every row a new xmin."""
+        return not set(self.files).isdisjoint(earlier.files) or self.storage == earlier.storage
 
 
 class Scope(Record):
@@ -60,8 +61,8 @@ class Baseline(Record):
 
 
 class OwnWrite(Record):
-    """A transaction, or a subtransaction, in which a repair wrote to a table."""
+    """A transaction, or a subtransaction, in which the repair of a pair wrote. To any other pair that is an edit."""
 
+    pair: Pair
     database: str  # as in a `Snapshot`
-    table: str
     transaction: int

@@ -25,7 +25,7 @@ def snapshot_query(table: Table, server: Server) -> str:
          ON (attrelid, attnum, attgenerated) = (adrelid, adnum, 'v') WHERE adrelid = t.oid)
         FROM (SELECT {quote_text(quote_name(*table.name))}::regclass::oid) t (oid), LATERAL (
             SELECT md5(string_agg(concat(m.relfilenode, ' ', {LAYOUT.format(table="m.oid")}), ',' ORDER BY m.oid)),
-                   md5(string_agg(m.relfilenode::text, ',' ORDER BY m.oid))
+                   (array_agg(m.relfilenode::int8 ORDER BY m.oid DESC) FILTER (WHERE m.relfilenode <> 0))[:20]
             FROM pg_class m WHERE m.oid = ANY (ARRAY({FAMILY.format(table="t.oid")}))) family (storage, files)"""
 
 
@@ -43,5 +43,5 @@ def read_snapshot(row: tuple[Any, ...], table: Table, side: str) -> Snapshot:
         database=digest(database),
         boot=digest(boot),
         storage=digest(layout, storage, expressions, types),
-        files=digest(files),
+        files=files or [],
     )

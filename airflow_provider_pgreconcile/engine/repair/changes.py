@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..findings import MASK
-from ..model import Action, OwnWrite, RowNote, TableRepair
+from ..model import Action, OwnWrite, Pair, RowNote, TableRepair
 from .destination import Destination
 from .lines import values_of
 
@@ -113,12 +113,13 @@ class TablePlan:
         self.arrives_as_sent = False  # a row that is inserted would print just as it was sent
         self.reads_in_any_zone = True  # each instant is sent with its offset
         self.spared = "false"  # a condition for the rows that are not to be deleted
+        self.pair: Pair | None = None  # an undo has none, since what it puts back may have been an edit
         self.database = ""  # a digest of which one it is
 
     def note_writes(self, transaction: int, xmins: Iterable[int]) -> None:
         whole_ids = {transaction + (xmin - transaction) % 2**32 for xmin in xmins}
-        table = str(self.destination.table.name)
-        self.account.writes += (OwnWrite(database=self.database, table=table, transaction=one) for one in whole_ids)
+        if pair := self.pair:
+            self.account.writes += (OwnWrite(pair=pair, database=self.database, transaction=one) for one in whole_ids)
 
     def batches(self, action: Action) -> Iterator[list[Change]]:
         return in_batches(() if self.account.error else self.changes[action], self.batch_size)

@@ -99,6 +99,9 @@ class Repair:
             if reason.verdict == "error" and reason.target in (None, *audit.couples)
         ]:
             self._errors += [f"Run {audited.run.id} is incomplete. {text}" for text in unchecked]
+        if not audit.couples.keys() >= audit.config.targets.keys():  # some were asked for by name
+            lacking = sorted(audit.couples.keys() - set(audited.targets))
+            self._errors += [f"Run {audited.run.id} covers no target '{name}'. Audit it first." for name in lacking]
         for reference in self._only:
             if not any(reference.matches_shown(table.pair.source_table) for table in audited.tables):
                 self._errors.append(f"Run {audited.run.id} covers no table '{reference.table.text}'.")
@@ -187,8 +190,7 @@ class Repair:
                 **self._about,
             }
         )
-        # An undo puts back what may have been an edit.
-        if not result.undoes and (writes := [write for account in accounts for write in account.writes]):
+        if writes := [write for account in accounts for write in account.writes]:
             audit.history.add_repairs(audit.config.name, writes)
         if self.request.apply and (result.skipped or not journal.is_empty):
             result = result.model_copy(update={"journal": audit.store.location(journal.folder)})

@@ -66,7 +66,7 @@ class PairRepair:
         self.plan = TablePlan(account, destination, folder, pairing.entry.batch_size)
         if choices.mode is Mode.MIRROR:
             self.plan.spared = spared_rows(couple, unit, units, to)
-        self.plan.database = self._databases[to]
+        self.plan.pair, self.plan.database = self._pair, self._databases[to]
         self.plan.masked = pairing.masked & pairing.tables[to].columns.keys()
         same_version = couple.servers.source.version == couple.servers.target.version
         self.plan.arrives_as_sent = same_version and not self._transfer.converted

@@ -62,18 +62,19 @@ class Acceptances:
         if not self._entries:
             return f"SELECT *, NULL::INTEGER AS accept, false AS accepted FROM ({findings})"
         desk.run(f"CREATE OR REPLACE TEMP TABLE unaccepted AS {findings}")
-        self.used |= self._pin(desk, "(FROM unaccepted WHERE left_out IS NULL)")
+        self._pin(desk, "(FROM unaccepted WHERE left_out IS NULL)")
+        met = f"SELECT DISTINCT accept FROM unaccepted JOIN {self._table()} ON accepted_key = {_KEY} WHERE {REAL}"
+        self.used |= {position for (position,) in desk.run(met)}
         return f"""
             SELECT unaccepted.*, accept, coalesce(list_contains(pinned, {self._digest}), false) AS accepted
             FROM unaccepted LEFT JOIN {self._table()}
             ON accepted_key = if({REAL} AND left_out IS NULL, {_KEY}, NULL)"""
 
-    def _pin(self, desk: Desk, findings: str) -> set[int]:
+    def _pin(self, desk: Desk, findings: str) -> None:
         met = desk.run(f"""
             SELECT entries.accept, list(DISTINCT {self._digest})
             FROM {findings} JOIN {self._table()} ON accepted_key = {_KEY} WHERE {REAL} GROUP BY 1""")
         self._values = dict(met) | self._values
-        return {position for position, _ in met}
 
     def _table(self) -> str:
         rows = (

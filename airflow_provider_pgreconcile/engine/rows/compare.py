@@ -67,7 +67,7 @@ class RowDiff:
         self._only_flagged = False
         self._ledger: Ledger | None = None
         self._aged_out = 0
-        self._has_older_rows = Both(False, False)
+        self._has_other_rows = Both(False, False)
         self._resources = ExitStack()
 
     @property
@@ -107,7 +107,7 @@ class RowDiff:
                 for findings in self.settling.findings():
                     self._record(desk, findings)
                 self.look.gain(*self.settling.gained(desk))
-        if self.comparison.moves_with_clock:
+        if any(self.comparison.filters):
             self._look_past_the_filter(read)
         return self._outcome()
 
@@ -143,7 +143,8 @@ class RowDiff:
         return (Sieve(0, ROUTES, range(number, ROUTES, of)),)
 
     def _open_ledger(self) -> None:
-        self._ledger = Ledger(self._past, self.look.snapshots, self._tools.history, self._unit.run.id, self._tools.now)
+        repairs = self.look.snapshots.map(lambda one: self._tools.history.repairs_of(self._pair, one.database))
+        self._ledger = Ledger(self._past, self.look.snapshots, repairs, self._unit.run.id, self._tools.now)
         if self._past.ledgers:
             with self._tools.bench.desk((), large=True) as desk:
                 self._ledger.load(desk, self._tools.store, self._scratch)
@@ -158,9 +159,10 @@ class RowDiff:
 
     def _look_past_the_filter(self, read: Read) -> None:
         try:
-            self._follow_stragglers(read)
+            if self.comparison.moves_with_clock:
+                self._follow_stragglers(read)
             if self._left_empty():
-                read(self._look_for_older_rows)
+                read(self._look_for_other_rows)
         except ConnectionFailedError as error:
             if self._recorder.open:  # a target's grace must not make findings vanish
                 raise AuditError(f"The link failed after {self._recorder.open:,} finding(s). {error}") from None
@@ -179,15 +181,15 @@ class RowDiff:
         gained = Both.of(lambda side: recorder.rows_found[side] - rows[side])
         self.look.gain(gained, recorder.source_keys_found - source_keys)
 
-    def _look_for_older_rows(self, reader: Reader) -> None:
-        """A side whose window is empty on a quiet day has not been emptied."""
+    def _look_for_other_rows(self, reader: Reader) -> None:
+        """A side has not been emptied if its last rows have only left the filter."""
         for side in Side:
             reader.begin(side, "SELECT", [self.comparison.tables[side]])
-        answers = reader.ask(lambda side: [self._queries.has_rows_at_any_time(side)], last=True)
-        self._has_older_rows = answers.map(lambda answer: answer[0][0][0])
+        answers = reader.ask(lambda side: [self._queries.has_any_row(side)], last=True)
+        self._has_other_rows = answers.map(lambda answer: answer[0][0][0])
 
     def _left_empty(self) -> list[Side]:
-        rows = Both.of(lambda side: self.look.rows[side] + self.look.deleted[side] + self._has_older_rows[side])
+        rows = Both.of(lambda side: self.look.rows[side] + self.look.deleted[side] + self._has_other_rows[side])
         return self._past.left_empty(rows)
 
     def _hints(self) -> list[str]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from datetime import datetime
 from pathlib import Path
 
-from ..history import History
 from ..model import Baseline, Both, ChangedOn, LeftOut, Scope, Side, Snapshot, Status
 from ..sqltext import quote_text
 from ..store import Store
@@ -21,12 +20,14 @@ _ONLY_IN = Both(f"'{Status.ONLY_IN_SOURCE}'", f"'{Status.ONLY_IN_TARGET}'")
 class Ledger:
     """The real findings that were open before tonight."""
 
-    def __init__(self, past: Past, snapshots: Both[Snapshot], history: History, run_id: str, now: datetime) -> None:
+    def __init__(
+        self, past: Past, snapshots: Both[Snapshot], repairs: Both[set[int]], run_id: str, now: datetime
+    ) -> None:
+        """`repairs` are the transactions in which this pair's repairs wrote to each side."""
         self._past = past
         self.snapshots = snapshots
         self._run_id = run_id
-        tables = past.comparison.tables
-        self._repairs = Both.of(lambda side: history.repairs_of(snapshots[side].database, str(tables[side].name)))
+        self._repairs = repairs
         self._now = now
         self._pairs_alike = all(baseline.scope.pairing == past.scope.pairing for baseline in past.ledgers)
         self._earlier: str | None = None

@@ -59,8 +59,8 @@ class Past:
         return not self._are_plain([*comparison.filters, *comparison.deleted, *computed])
 
     def left_empty(self, rows: Both[int]) -> list[Side]:
-        """The sides that have no rows, and once had."""
-        last = self._last_of_these_rows
+        """A side that has no rows, and once had. Two empty sides agree."""
+        last = self._last_of_these_rows if any(rows) else None
         return [side for side in Side if last and (last.rows[side] or side in last.emptied) and not rows[side]]
 
     def still_emptied(self, lacking_since: Mapping[Side, datetime]) -> list[Side]:

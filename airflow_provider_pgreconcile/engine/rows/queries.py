@@ -151,8 +151,8 @@ class Queries:
     def deleted_rows(self, side: Side, selection: Selection) -> str:
         return f"SELECT count(*) {self.comparison.clauses(side, self._passes(side, selection), deleted=True)}"
 
-    def has_rows_at_any_time(self, side: Side) -> str:
-        return f"SELECT EXISTS (SELECT {self.comparison.at_any_time().clauses(side, [], deleted=None)})"
+    def has_any_row(self, side: Side) -> str:
+        return f"SELECT EXISTS (SELECT FROM {quote_name(*self.comparison.tables[side].name)})"
 
     def fetch(
         self, side: Side, fields: Sequence[Field], selection: Selection, unless: Selection | None, xmin: bool = True

@@ -41,7 +41,7 @@ class RowSet:
     def moves_with_clock(self) -> bool:
         return any(reads_clock(condition) for condition in self.filters if condition)
 
-    def at_any_time(self: R, within: Both[str] | None = None, but_now: bool = False) -> R:
+    def at_any_time(self: R, within: Both[str], but_now: bool) -> R:
         """With the rows that only the clock keeps out of the filters or, if `but_now`, just those."""
         wider = copy(self)
         wider._applied_filters = self._applied_filters.map(

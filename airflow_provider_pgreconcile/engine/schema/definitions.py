@@ -102,6 +102,7 @@ class SchemaObject:
     schema: str
     name: str
     definition: str
+    owner: str | None = None  # the table that a sequence belongs to
 
     def __str__(self) -> str:
         return f"{self.schema}.{self.name}" if self.schema else self.name

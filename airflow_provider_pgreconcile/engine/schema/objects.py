@@ -18,9 +18,13 @@ def objects_in_scope(entry: TableEntry, side: Side, catalog: Catalog) -> list[Sc
     wanted = schema.matches if schema else catalog.server.search_path.__contains__
     found = read_objects(catalog, wanted, all_extensions=bool(schema and schema.text == "*"))
     found += free_sequences(catalog, wanted, side) if entry.checks_sequences else []
-    names = {one: TableName(one.schema, one.name) for one in found if one.kind in _RELATIONS}
-    relations = set(names.values())
-    return [one for one in found if one not in names or not is_excluded(names[one], entry, relations)]
+    relations = {TableName(one.schema, one.name) for one in found if one.kind in _RELATIONS}
+
+    def is_left_out(one: SchemaObject) -> bool:
+        names = {TableName(one.schema, name) for name in (one.name, one.owner) if name and one.kind in _RELATIONS}
+        return any(is_excluded(name, entry, relations | names) for name in names)
+
+    return [one for one in found if not is_left_out(one)]
 
 
 def object_drift(target: str, objects: Both[list[SchemaObject]], spelling: Spelling) -> list[Drift]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from decimal import Decimal
 
 from ..model import Drift, Pair, Side
@@ -15,6 +16,8 @@ from .definitions import NOT_PART_OF_ANOTHER_OBJECT, SchemaObject
 # Those that no column of numbers calls, such as the one behind invoice numbers. Only the source's can vouch for them.
 _FREE_SEQUENCES_QUERY = f"""
 SELECT n.nspname::text, o.relname::text, seqincrement,
+       (SELECT relname::text FROM pg_depend JOIN pg_class t ON (t.tableoid, t.oid) = (refclassid, refobjid)
+        WHERE (classid, objid, deptype) = (o.tableoid, o.oid, 'a')),
        has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(o.oid, 'SELECT'), pg_is_in_recovery()
 FROM pg_sequence JOIN pg_class o ON o.oid = seqrelid JOIN pg_namespace n ON n.oid = o.relnamespace
 WHERE NOT seqcycle AND o.relpersistence <> 't' AND {NOT_PART_OF_ANOTHER_OBJECT} AND o.oid NOT IN (
@@ -43,13 +46,14 @@ def free_sequences(catalog: Catalog, wanted: Callable[[str], bool], side: Side) 
     """A definition is how far the sequence has come, or empty if the role may not read that."""
     [rows] = catalog.read(_FREE_SEQUENCES_QUERY)
     queries = {}
-    for schema, name, step, may_read, is_standby in (row for row in rows if wanted(row[0])):
+    for schema, name, step, owner, may_read, is_standby in (row for row in rows if wanted(row[0])):
         next_value = f"(last_value::numeric + is_called::int * {step}) FROM {quote_name(schema, name)}"
         progress = next_value if step > 0 else f"-{next_value}"
         # A standby has its primary's sequences, however far behind it is.
-        queries[schema, name] = "'Infinity'" if is_standby and side is Side.TARGET else progress if may_read else "''"
+        query = "'Infinity'" if is_standby and side is Side.TARGET else progress if may_read else "''"
+        queries[SchemaObject("sequence", schema, name, "", owner)] = query
     answers = catalog.read(*(f"SELECT {query}" for query in queries.values())) if queries else []
-    return [SchemaObject("sequence", *name, str(value)) for name, [(value,)] in zip(queries, answers, strict=True)]
+    return [replace(one, definition=str(value)) for one, [(value,)] in zip(queries, answers, strict=True)]
 
 
 def sequence_fault(source: SchemaObject, target: SchemaObject) -> str | None:

@@ -48,6 +48,32 @@ def test_in_a_row_that_a_repair_has_just_inserted(dbs, command):
     assert (command("sync", *UPSERT).code, values(dbs)) == (1, ["sent", "kept"])
 
 
+def test_in_a_table_that_has_gained_a_partition(dbs, command):
+    partitioned = "w text) PARTITION BY RANGE (id); CREATE TABLE old PARTITION OF t FOR VALUES FROM (1) TO (9)"
+    dbs.load(ROWS.replace("w text)", partitioned)).config_file()
+    command("run")
+    dbs.load("CREATE TABLE new PARTITION OF t DEFAULT", **EDITS)
+    assert (command("sync", *UPSERT).code, values(dbs)) == (1, ["sent", "kept"])
+
+
+def test_that_one_device_has_sent_to_the_source_for_the_others(make_fleet, command):
+    fleet = make_fleet(2).load(ROWS)
+    fleet.config_file()
+    command("run")
+    fleet["d1"].sql(EDITS["target"])
+    for side in ("source", "source", "target"):
+        command("sync", "--to", side, *UPSERT)
+    assert [fleet[name].sql("SELECT v FROM t WHERE id = 2") for name in ("central", "d1", "d2")] == [[("kept",)]] * 3
+
+
+def test_that_the_repair_of_another_entry_has_followed(dbs, command):
+    dbs.load(ROWS, "UPDATE t SET w = 'b' WHERE id = 2").config_file(t(columns="v"), t(columns="w"))
+    command("run")
+    dbs.load(target=EDITS["target"])
+    assert command("repair", *UPSERT).tables[0]["written"] == {"update": 1}
+    assert (command("sync", *UPSERT).code, values(dbs)) == (1, ["a", "kept"])
+
+
 def test_an_edit_that_an_undo_has_put_back(dbs, command):
     dbs.load(ROWS).config_file()
     command("run")

@@ -80,3 +80,9 @@ def test_a_table_is_created_once_for_all_its_entries_and_can_be_filled(dbs, comm
     dbs.config_file(*(t(columns="region", where=f"region = '{one}'", deleted_when="gone") for one in ("east", "west")))
     assert command("sync", "--create-missing", "--apply").code == 0
     assert dbs.target.contents() == {"t": ["(1,east,)", "(2,west,)"]}
+
+
+def test_a_target_that_the_run_did_not_cover_is_an_error(make_fleet, command):
+    make_fleet(2).load("CREATE TABLE t (id int PRIMARY KEY)").config_file()
+    command("run", "--target", "d1")
+    assert [command("repair", *only).code for only in ([], ["--target=d1"], ["--target=d2"])] == [0, 0, 2]

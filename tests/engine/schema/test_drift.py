@@ -194,6 +194,11 @@ def test_a_sequence_that_numbers_no_column_must_be_as_far_as_the_sources(dbs, ch
     assert dbs.audit("public.*").verdict == "pass"
 
 
+def test_an_excluded_table_takes_its_sequence_along(dbs):
+    dbs.load("CREATE TABLE t (id int)", "CREATE TABLE log (code text); CREATE SEQUENCE s OWNED BY log.code")
+    assert dbs.audit({"source_table": "public.*", "exclude_tables": "log"}, strict=True).verdict == "pass"
+
+
 def test_a_sequence_that_cannot_be_read_does_not_pass(dbs):
     dbs.load("CREATE TABLE t (id int); CREATE SEQUENCE s")
     reader = {"source": {"url": dbs.source.url_for_reader()}, "target": {"url": dbs.target.url}}
