@@ -33,8 +33,8 @@ SELECT json_build_object(
     'domain', CASE WHEN t.typtype = 'd' THEN concat_ws(' ',
         format_type(t.typbasetype, t.typtypmod), 'DEFAULT ' || pg_get_expr(t.typdefaultbin, 0),
         CASE WHEN t.typnotnull THEN 'NOT NULL' END,
-        (SELECT string_agg(pg_get_constraintdef(oid), ' ' ORDER BY pg_get_constraintdef(oid) COLLATE "C")
-         FROM pg_constraint WHERE contypid = t.oid AND contype = 'c')) END)
+        (SELECT string_agg(definition, ' ' ORDER BY translate(definition, '()', '') COLLATE "C")
+         FROM pg_constraint, pg_get_constraintdef(oid) definition WHERE contypid = t.oid AND contype = 'c')) END)
 FROM used JOIN pg_type t USING (oid)
 """
 

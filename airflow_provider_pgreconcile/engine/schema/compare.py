@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ..config import Config
 from ..model import Both, Drift, Pair, Side
+from ..names import fold
 from ..pairing import ColumnPair, Pairing
 from ..postgres.catalog import RELATION_KINDS, Server
 from ..postgres.tables import Column
@@ -48,11 +49,22 @@ class TableDrift:
     def find(self, definitions: Both[TableDefinition]) -> list[Drift]:
         kinds = self._pairing.tables.map(lambda table: RELATION_KINDS[table.kind].removeprefix("partitioned "))
         drift = [*one_sided_columns(self._pair, self._pairing), *self._changed("table_kind", None, kinds)]
+        drift += self._respelt_names() if self._pairing.entry.strict else ()
         for column in self._pairing.compared:
             drift += () if column.computed else self._column(column, definitions)
         for kind in sorted(definitions.source.of_table.keys() | definitions.target.of_table.keys()):
             drift += self._unshared(kind, definitions)
         return drift
+
+    def _respelt_names(self) -> Iterator[Drift]:
+        """They pair whatever their case, but an application that quotes them would break."""
+        entry, names = self._pairing.entry, self._pairing.tables.map(lambda table: table.name.table)
+        if names.source != names.target and (entry.is_pattern or not entry.target_table):
+            yield self._drift("name", None, f"is spelt {names.target} on the target")
+        mapped = set(map(fold, entry.column_mapping))
+        for column in self._pairing.compared:
+            if column.name != column.columns.target.name and fold(column.name) not in mapped:
+                yield self._drift("name", column.name, f"is spelt {column.columns.target.name} on the target")
 
     def _column(self, pair: ColumnPair, definitions: Both[TableDefinition]) -> Iterator[Drift]:
         columns = pair.columns

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
@@ -112,10 +113,14 @@ def read_definitions(catalog: Catalog, names: Collection[TableName]) -> dict[Tab
     """Unlike the rest of the catalog, these wait for a table that is locked exclusively."""
     definitions = {name: TableDefinition() for name in names}
     [rows] = catalog.read(_TABLE_QUERY.format(tables=oids_of(names))) if names else [[]]
+    seen: Counter[tuple[str, str, str]] = Counter()
     for schema, table, kind, column, text in rows:
         definition = definitions[TableName(schema, table)]
         if column is None:
-            definition.of_table.setdefault(kind, []).append(text)
+            # A repeated trigger fires again, and partitions of different parents share their bounds.
+            seen[schema, table, text] += kind in ("trigger", "partitioning")
+            copy = seen[schema, table, text]
+            definition.of_table.setdefault(kind, []).append(f"{text} (number {copy})" if copy > 1 else text)
         else:
             definition.of_columns[kind, column] = text
     return definitions

@@ -13,14 +13,15 @@ from ..postgres.tables import Table
 from ..sqltext import quote_name
 from .definitions import NOT_PART_OF_ANOTHER_OBJECT, SchemaObject
 
+_REMEDY = "Move it with setval or, for a logical replica, set check_sequences: false"
 # Those that no column of numbers calls, such as the one behind invoice numbers. Only the source's can vouch for them.
 _FREE_SEQUENCES_QUERY = f"""
-SELECT n.nspname::text, o.relname::text, seqincrement,
+SELECT n.nspname::text, o.relname::text, seqincrement * (NOT seqcycle)::int,
        (SELECT relname::text FROM pg_depend JOIN pg_class t ON (t.tableoid, t.oid) = (refclassid, refobjid)
         WHERE (classid, objid, deptype) = (o.tableoid, o.oid, 'a')),
        has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(o.oid, 'SELECT'), pg_is_in_recovery()
 FROM pg_sequence JOIN pg_class o ON o.oid = seqrelid JOIN pg_namespace n ON n.oid = o.relnamespace
-WHERE NOT seqcycle AND o.relpersistence <> 't' AND {NOT_PART_OF_ANOTHER_OBJECT} AND o.oid NOT IN (
+WHERE o.relpersistence <> 't' AND {NOT_PART_OF_ANOTHER_OBJECT} AND o.oid NOT IN (
     SELECT refobjid FROM pg_attrdef ad JOIN pg_depend ON (classid, objid) = ('pg_attrdef'::regclass, ad.oid)
     JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) JOIN pg_type t ON t.oid = atttypid
     WHERE refclassid = 'pg_class'::regclass AND typcategory = 'N' AND pg_get_expr(adbin, adrelid) LIKE 'nextval(%')"""
@@ -35,7 +36,7 @@ def lagging_sequences(pair: Pair, table: Table, catalog: Catalog) -> list[Drift]
             kind="sequence",
             table=pair.source_table,
             column=counter.column,
-            detail=f"{counter.sequence} on the target is behind the column's values. Move it with setval",
+            detail=f"{counter.sequence} on the target is behind the column's values. {_REMEDY}",
         )
         for counter, [(lags,)] in zip(counters, answers, strict=True)
         if lags
@@ -48,7 +49,7 @@ def free_sequences(catalog: Catalog, wanted: Callable[[str], bool], side: Side) 
     queries = {}
     for schema, name, step, owner, may_read, is_standby in (row for row in rows if wanted(row[0])):
         next_value = f"(last_value::numeric + is_called::int * {step}) FROM {quote_name(schema, name)}"
-        progress = next_value if step > 0 else f"-{next_value}"
+        progress = next_value if step > 0 else f"-{next_value}" if step else "0"  # one that cycles need only exist
         # A standby has its primary's sequences, however far behind it is.
         query = "'Infinity'" if is_standby and side is Side.TARGET else progress if may_read else "''"
         queries[SchemaObject("sequence", schema, name, "", owner)] = query
@@ -60,7 +61,7 @@ def sequence_fault(source: SchemaObject, target: SchemaObject) -> str | None:
     if not (source.definition and target.definition):
         return "cannot be read. Grant the role SELECT on it, on both sides"
     is_behind = Decimal(target.definition) < Decimal(source.definition)
-    return "is behind the source's. Move it with setval" if is_behind else None
+    return f"is behind the source's. {_REMEDY}" if is_behind else None
 
 
 def _lag_query(table: Table, counter: Counter) -> str:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain
 
 from ..sqltext import tokens, unquote_name
 
@@ -19,8 +20,13 @@ _FUNCTION_OF = {word: word.lower() for word in ("SUBSTRING", "OVERLAY", "POSITIO
 _TRIMS = {"BOTH": "btrim", "LEADING": "ltrim", "TRAILING": "rtrim"}
 _FUNCTIONS = {*_FUNCTION_OF.values(), *_TRIMS.values(), "is_normalized", "overlaps", "timezone"}
 _ARGUMENT_WORDS = {"FROM", "FOR", "PLACING", "IN", "SIMILAR", "ESCAPE", ","}
-# Only the plain calls show these casts on their arguments.
-_IMPLICIT_CASTS = (["::", "text"], ["::", "timestamp", "with", "time", "zone"])
+# A plain call has other casts around it than this syntax. EXTRACT gave a double before Postgres 14.
+_CASTS_AROUND = {
+    "EXTRACT(": ("::numeric", "::double precision", "::timestamp with time zone"),
+    " AT TIME ZONE ": ("::timestamp with time zone",),
+    " OVERLAPS ": ("::timestamp with time zone",),
+}
+_INTERNAL_TYPE_NAME = re.compile(r"var(char|bit)|int[248]|float[48]|bool|time(stamp)?(tz)?")
 _FIRST_VERSION_WITH_BARE_COLUMNS = 16
 
 
@@ -34,7 +40,9 @@ class Spelling:
     def same(self, source: str, target: str) -> bool:
         if source == target and all(name == renamed for name, renamed in self.columns.items()):
             return True
-        one, other = _words(source), _words(target)
+        respelt = (casts for syntax, casts in _CASTS_AROUND.items() if source.count(syntax) != target.count(syntax))
+        idle_casts = tuple(chain(*respelt))
+        one, other = _words(source, idle_casts), _words(target, idle_casts)
         # From Postgres 16 on, a view over a single table does not put that table's name before its columns.
         bare = [version >= _FIRST_VERSION_WITH_BARE_COLUMNS for version in self.versions]
         i = j = 0
@@ -72,24 +80,38 @@ def may_be_own_column(words: Sequence[str], position: int) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _words(definition: str) -> tuple[str, ...]:
+def _words(definition: str, idle_casts: tuple[str, ...]) -> tuple[str, ...]:
     # Each version has its own keywords, and so quotes other names.
     words = [word.strip('"') if re.fullmatch('"[a-z_]+"', word) else word for word in tokens(definition)]
-    if "EXTRACT" in words or "date_part" in words:
-        # EXTRACT gave a double before Postgres 14 and gives a numeric since, so the casts around it differ.
-        words = _without(_without(words, ["::", "numeric"]), ["::", "double", "precision"])
-    words = _without(_without(words, ["AS", '"?column?"']), ["NO", "INDENT"])
-    words = _without(words, ["AS", "text"], after=["::", "text"])  # an unnamed literal, once dumped and restored
+    words = _without_type_aliases(words)
+    for unwanted in (*idle_casts, 'AS "?column?"', "NO INDENT"):
+        words = _without(words, tokens(unwanted))
     # While brackets are weighed, a qualified name is one word, as its bare form is. No SQL text holds a NUL.
-    names_whole = "\0\0".join(words).replace("\0\0.\0\0", "\0.\0").split("\0\0")
-    return tuple("\0".join(_flatten(_respell(_nest(iter(names_whole))))).split("\0"))
+    text = re.sub(r"(?<=[)\]])\0\0\.\0\0", "\0\0.", "\0\0".join(words))  # but (a).zip keeps its bracket apart
+    names_whole = text.replace("\0\0.\0\0", "\0.\0").split("\0\0")
+    try:
+        return tuple("\0".join(_flatten(_respell(_nest(iter(names_whole))))).split("\0"))
+    except (IndexError, ValueError):  # syntax that is not foreseen is at worst reported, and must not stop the audit
+        return tuple(words)
 
 
-def _without(words: list[str], unwanted: list[str], after: Sequence[str] = ()) -> list[str]:
+def _without_type_aliases(words: list[str]) -> list[str]:
+    """Once dumped and restored, an unnamed literal is named after its type, as in `NULL::date AS date`."""
     kept: list[str] = []
     for word in words:
         kept.append(word)
-        if kept[-len(after) - len(unwanted) :] == [*after, *unwanted]:
+        if kept[-2:-1] == ["AS"]:
+            before = [own for own in kept[-10:-2] if own not in ("[", "]")]
+            if {"::", "true", "false"} & set(before) and (_INTERNAL_TYPE_NAME.fullmatch(word) or word == before[-1]):
+                del kept[-2:]
+    return kept
+
+
+def _without(words: list[str], unwanted: list[str]) -> list[str]:
+    kept: list[str] = []
+    for word in words:
+        kept.append(word)
+        if kept[-len(unwanted) :] == unwanted:
             del kept[-len(unwanted) :]
     return kept
 
@@ -158,9 +180,9 @@ def _needs_brackets(inside: list[Node]) -> bool:
 def _without_array_casts(nodes: list[Node]) -> list[Node]:
     """`varchar IN ('a')` prints with a cast on the array but, once dumped and restored, with one on each element."""
     for position, node in enumerate(nodes):
-        if node == "ARRAY" and nodes[position + 2 : position + 5] == ["::", "text", ["["]]:
-            elements = _split(list(nodes[position + 1])[1:], {","})
-            cast = _joined([[element if len(element) > 1 else element[0], "::", "text"] for element in elements])
+        if node == "ARRAY" and nodes[position + 2 : position + 5 : 2] == ["::", ["["]] and nodes[position + 1] != ["["]:
+            elements, to = _split(list(nodes[position + 1])[1:], {","}), nodes[position + 3]
+            cast = _joined([[element if len(element) > 1 else element[0], "::", to] for element in elements])
             return [*nodes[: position + 1], ["[", *cast], *_without_array_casts(nodes[position + 5 :])]
     return nodes
 
@@ -191,8 +213,7 @@ def _call(function: str, arguments: list[list[Node]]) -> list[Node]:
 def _plain_argument(argument: list[Node]) -> list[Node]:
     if len(argument) == 1 and isinstance(argument[0], list):
         return _plain_argument(argument[0])
-    for cast in _IMPLICIT_CASTS:
-        value = argument[: -len(cast)]
-        if argument[-len(cast) :] == cast and (len(value) == 1 or not _needs_brackets(value)):
-            return _plain_argument(value)
+    value = argument[:-2]  # only a plain call shows a cast to text on its arguments
+    if argument[-2:] == ["::", "text"] and (len(value) == 1 or not _needs_brackets(value)):
+        return _plain_argument(value)
     return argument

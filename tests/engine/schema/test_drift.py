@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from dev.binaries import NEWEST, OLDEST
@@ -27,7 +29,14 @@ CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY RANGE (id);
 CREATE TABLE part_1 PARTITION OF parts FOR VALUES FROM (0) TO (10);
 CREATE TABLE child (id int REFERENCES parts);
 CREATE VIEW big AS SELECT id FROM parent WHERE id > 5 ORDER BY id;
-CREATE VIEW named AS WITH x AS (SELECT 1 AS n, 'a' AS k UNION ALL SELECT 2, 'b') TABLE x;
+CREATE VIEW named AS WITH x AS (SELECT 1 AS n, 'a' AS k, 1.5 AS m UNION ALL SELECT 2, 'b', NULL) TABLE x;
+CREATE VIEW listed AS SELECT coalesce(ARRAY[trim((at).tole)], ARRAY[]::text[]) AS places,
+    1.5 = ANY (ARRAY[1, 2]) AS is_in FROM (SELECT NULL::place AS at) own;
+CREATE TABLE years (y int, r text) PARTITION BY LIST (y);
+CREATE TABLE y1 PARTITION OF years FOR VALUES IN (1) PARTITION BY LIST (r);
+CREATE TABLE y2 PARTITION OF years FOR VALUES IN (2) PARTITION BY LIST (r);
+CREATE TABLE y1_rest PARTITION OF y1 DEFAULT;
+CREATE TABLE y2_rest PARTITION OF y2 DEFAULT;
 CREATE MATERIALIZED VIEW filled AS SELECT 1 AS n;
 CREATE VIEW joined AS SELECT p.id FROM parent p, child c;
 """
@@ -82,6 +91,8 @@ SPELLINGS = (
         ("ALTER TABLE t ALTER CONSTRAINT t_parent_id_fkey DEFERRABLE", "constraint", "public.t"),
         ("DROP INDEX by_note; CREATE INDEX ON t (lower(note)) WHERE area > 2", "index", "public.t"),
         ("CREATE TABLE part_2 PARTITION OF parts DEFAULT", "partitioning", "public.parts"),
+        ("DROP TABLE y2_rest", "partitioning", "public.years"),
+        (re.search("CREATE TRIGGER .*", SCHEMA)[0].replace("touched", "again"), "trigger", "public.t"),
         ("ALTER TABLE t DISABLE TRIGGER touched", "trigger", "public.t"),
         ("ALTER POLICY own ON t USING (true)", "policy", "public.t"),
         ("ALTER TABLE t ENABLE ROW LEVEL SECURITY", "policy", "public.t"),
@@ -119,6 +130,20 @@ def test_a_schema_equals_its_own_dump(make_databases, upgrade):
     dbs.target.cluster.run("pg_dump", "-Fc", "-f", "dump", dbs.source.url)
     dbs.target.cluster.run("pg_restore", "-d", dbs.target.url, "dump")
     assert [item["detail"] for item in dbs.audit("*.*").summary["schema"]] == []
+
+
+@pytest.mark.parametrize("value", ["n{} / 2 + extract(year FROM at)", "at{} AT TIME ZONE 'Asia/Tokyo'"])
+def test_a_cast_counts_where_both_sides_spell_alike(dbs, value):
+    view = f"CREATE TABLE t (n int, at timestamp); CREATE VIEW v AS SELECT {value} AS x FROM t".format
+    dbs.load("", view("::numeric" if "extract" in value else "::timestamptz"), view(""))
+    assert dbs.audit("public.*").drift == [("view", "public.v")]
+
+
+def test_under_strict_a_name_must_keep_its_case(dbs):
+    dbs.load("", 'CREATE TABLE "Users" ("createdAt" date, "B" int)', "CREATE TABLE Users (createdAt date, b int)")
+    entry = {"source_table": "public.*", "column_mapping": {"B": "b"}}
+    assert dbs.audit(entry).verdict == "pass"
+    assert dbs.audit(entry, strict=True).drift == [("name", "createdAt"), ("name", "public.Users")]
 
 
 def test_names_order_and_declared_renames_are_no_drift(dbs):
@@ -181,12 +206,13 @@ def test_under_strict_a_sequence_must_be_past_its_column(dbs, column):
         ("ALTER SEQUENCE codes RESTART WITH 3; SELECT nextval('countdown')", []),
         ("ALTER SEQUENCE codes RESTART WITH 2", ["public.codes"]),
         ("ALTER SEQUENCE countdown RESTART", ["public.countdown"]),
-        ("DROP SEQUENCE countdown", ["public.countdown"]),
+        ("DROP SEQUENCE ring", ["public.ring"]),
     ],
 )
 def test_a_sequence_that_numbers_no_column_must_be_as_far_as_the_sources(dbs, change, drifts):
     dbs.load(
-        """CREATE SEQUENCE codes; CREATE SEQUENCE countdown INCREMENT -1; SELECT setval('countdown', -50);
+        """CREATE SEQUENCE codes; CREATE SEQUENCE countdown INCREMENT -1;
+        CREATE SEQUENCE ring CYCLE; SELECT setval('countdown', -50);
         CREATE TABLE t (code text DEFAULT 'T-' || nextval('codes')); INSERT INTO t SELECT FROM generate_series(1, 2)""",
         target=change,
     )
