@@ -8,6 +8,7 @@ from .engine.audit import Audit
 from .engine.config import TableEntry
 from .engine.errors import AuditError
 from .engine.model import (
+    AggregateMethod,
     AuditResult,
     Method,
     Pair,
@@ -20,7 +21,6 @@ from .engine.model import (
     Verdict,
     database_label,
 )
-from .engine.model.aggregates import AggregateMethod
 from .engine.rows.rowset import filters_of
 from .engine.verdict import conclude
 from .engine.verdict.reasons import warning
@@ -49,7 +49,7 @@ def _beyond_a_recheck(audit: Audit, plan: Plan) -> Iterator[Reason]:
     """By the last run that had each table and each target. A run of a part says nothing of the rest."""
     waiting, targets = _by_pair(plan.units), set(plan.targets)
     failed: dict[str, str] = {}
-    for result in _audits(audit):
+    for result in audit.history.audits():
         at_fault = {reason.target for reason in result.reasons if reason.verdict.rank >= Verdict.FAIL.rank}
         failed |= {f"The {database_label(name)}": name for name in targets if name in at_fault}
         targets = targets if result.is_partial else set()
@@ -74,7 +74,7 @@ def _failed_beyond_its_keys(entry: TableEntry, table: TableResult) -> bool:
 def _checks_that_were_off(audit: Audit, plan: Plan) -> Iterator[Unit]:
     """In the last run that had each on each target, and over that run's window. Also those that no run had."""
     waiting = _by_pair(plan.checks)
-    for result in _audits(audit) if waiting else ():
+    for result in audit.history.audits() if waiting else ():
         run = plan.run.model_copy(update={"as_of": result.run.as_of or result.run.started_at})
         for check in result.aggregates:
             unit = _take(audit, waiting, check.pair, check.outcome.method)
@@ -83,10 +83,6 @@ def _checks_that_were_off(audit: Audit, plan: Plan) -> Iterator[Unit]:
         if not waiting:
             return
     yield from waiting.values()
-
-
-def _audits(audit: Audit) -> Iterator[AuditResult]:
-    return (result for result in audit.history.results() if not result.run.is_recheck)
 
 
 def _by_pair(units: Sequence[Unit]) -> dict[Pair, Unit]:

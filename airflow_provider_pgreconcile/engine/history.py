@@ -79,10 +79,14 @@ class History:
             None, (self._store.load(AuditResult, f"{run_id}/{RESULT_FILE}") for run_id in self._run_ids[::-1])
         )
 
+    def audits(self) -> Iterator[AuditResult]:
+        """Those results that are not of a recheck."""
+        return (result for result in self.results() if not result.run.is_recheck)
+
     def audited(self, run_id: str | None) -> AuditResult:
         """That run, or else the latest that is not a recheck."""
         if run_id is None:
-            found = next((result for result in self.results() if not result.run.is_recheck), None)
+            found = next(self.audits(), None)
         else:
             found = self._store.load(AuditResult, f"{run_id}/{RESULT_FILE}") if run_id in self._run_ids else None
         if found is None:

@@ -11,7 +11,7 @@ from ..audit import Audit
 from ..couple import Couple
 from ..errors import AuditError
 from ..lanes import attempt
-from ..model import AuditResult, Failure, Plan, RepairResult, Side, TableName, TableRepair, TableResult, Unit
+from ..model import AuditResult, Failure, Pair, Plan, RepairResult, Side, TableName, TableRepair, TableResult, Unit
 from ..names import TableReference
 from ..scratch import scratch_folder
 from ..store import new_run, safe_name
@@ -47,7 +47,7 @@ class Repair:
         self._errors: list[str] = []
         self._statements: dict[str, list[str]] = {}  # by target
         self._to_create: set[tuple[str, str]] = set()
-        self._uncounted: list[TableResult] = []
+        self._uncounted: list[Pair] = []
         self._about: dict[str, str] = {}
 
     def __enter__(self) -> Repair:
@@ -112,8 +112,8 @@ class Repair:
             if table.pair.target in audit.couples or table.pair.target not in audit.config.targets
             if not self._only or any(one.matches_shown(table.pair.source_table) for one in self._only)
         ]
-        self._uncounted = [table for table in wanted if table.rows.failure and self._awaits_creation(table)]
-        wanted = [table for table in wanted if table not in self._uncounted]
+        self._uncounted = [table.pair for table in wanted if table.rows.failure and self._awaits_creation(table)]
+        wanted = [table for table in wanted if table.pair not in self._uncounted]
         targets = sorted({table.pair.target for table in wanted} & audit.couples.keys())
         # A lone target may be another database in each run, so a clean run may say nothing about this one.
         called = targets if audit.config.is_fleet else list(audit.couples)
@@ -185,7 +185,7 @@ class Repair:
                     for statement in self._statements[target]
                 ],
                 "tables": [account.result() for account in accounts],
-                "uncounted": [str(table.pair) for table in self._uncounted],
+                "uncounted": list(map(str, self._uncounted)),
                 "errors": self._errors,
                 **self._about,
             }

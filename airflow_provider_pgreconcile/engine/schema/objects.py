@@ -22,7 +22,7 @@ def objects_in_scope(entry: TableEntry, side: Side, catalog: Catalog) -> list[Sc
 
     def is_left_out(one: SchemaObject) -> bool:
         names = {TableName(one.schema, name) for name in (one.name, one.owner) if name and one.kind in _RELATIONS}
-        return any(is_excluded(name, entry, relations | names) for name in names)
+        return any(is_excluded(name, entry, relations) for name in names)
 
     return [one for one in found if not is_left_out(one)]
 
