@@ -19,6 +19,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from .errors import AuditError
 from .model import FORMAT_VERSION, Record, Run
+from .private import open_private
 
 START_FILE = "run.json"
 RESULT_FILE = "result.json"
@@ -174,7 +175,7 @@ class Store:
                 self._filesystem.pipe_file(destination, content)
                 return
             Path(destination).parent.chmod(0o700)
-            with open(destination, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            with open_private(Path(destination)) as file:
                 file.write(content)
         with self._errors_explained("write", path):
             for folder in Path(self._full(path)).parents[: path.count("/") + 1]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from ..audit import Audit
@@ -16,6 +17,7 @@ from ..postgres.tables import Table
 from ..rows.compare import basis_of
 from ..rows.comparison import Comparison
 from ..rows.queries import Queries
+from ..rows.stored import download_findings
 from . import refusals
 from .changes import Account, Change, TablePlan, in_batches
 from .choices import Choices
@@ -83,7 +85,7 @@ class PairRepair:
         survey = Survey(self._couple, self._queries, self._choices, self.plan, self._transfer)
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             files = [Path(scratch, f"{n}.parquet") for n in range(len(audited.findings_files))]
-            if not all(map(self._audit.store.download, audited.findings_files, files)):
+            if not all(map(partial(download_findings, self._audit.store), audited.findings_files, files)):
                 raise AuditError("That run's findings have been deleted. Run the audit again.")
             with self._audit.bench.desk((), large=True) as desk:
                 survey.export(desk, files, Path(scratch, "wanted.json"))

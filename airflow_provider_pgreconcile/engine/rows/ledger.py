@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from ..model import Baseline, Both, ChangedOn, LeftOut, Scope, Side, Snapshot, Status
 from ..sqltext import quote_text
 from ..store import Store
 from .past import Past
-from .stored import REAL, read_findings, read_findings_of_any_age, timestamp
+from .stored import REAL, download_findings, read_findings, read_findings_of_any_age, timestamp
 from .workbench import Desk
 
 _UNKNOWN, _BOTH = f"'{ChangedOn.UNKNOWN}'", f"'{ChangedOn.BOTH}'"
@@ -41,7 +42,7 @@ class Ledger:
         alike: dict[str, list[Path]] = {}
         for number, baseline in enumerate(self._past.ledgers):
             files = [scratch / f"earlier-{number}-{n}.parquet" for n in range(len(baseline.files))]
-            if all(store.download(path, file) for path, file in zip(baseline.files, files, strict=True)):
+            if all(map(partial(download_findings, store), baseline.files, files)):
                 alike.setdefault(self._columns(baseline, number), []).extend(files)
                 self._followed_files += files if baseline in self._past.followed else []
                 if not number and self._past.sees_as_tonight(baseline):

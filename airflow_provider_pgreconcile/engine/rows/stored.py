@@ -8,11 +8,17 @@ from pathlib import Path
 
 from ..model import Status
 from ..sqltext import quote_text
+from ..store import Store
 
 REAL = f"status NOT IN ('{Status.SAME}', '{Status.SAME_AFTER_NORMALIZATION}')"
 MISMATCHING_CELLS = f"list_filter(cells, lambda c: c.status = '{Status.VALUE_MISMATCH}')"
 # The same for a key in all looks at a pair of tables.
 KEY_ID = "hash(coalesce(identity, key::VARCHAR) || ' ' || nth)"
+
+
+def download_findings(store: Store, path: str, file: Path) -> bool:
+    """Makes a local copy of a run's findings, to compare or repair by. False if they are gone."""
+    return store.download(path, file)
 
 
 def read_findings(files: Iterable[Path]) -> str:
