@@ -7,7 +7,7 @@ from datetime import date
 from pathlib import Path
 
 from ..config import Accept
-from ..model import Pair, Pin
+from ..model import Pair, Pin, digest
 from ..sqltext import quote_text
 from .stored import REAL, read_findings, values_digest
 from .workbench import Desk
@@ -26,8 +26,14 @@ class Acceptances:
             if entry.covers_rows_of(pair) and entry.expires >= today
         }
         self._entries = {position: entries[position] for position in by_key.values()}
-        self._ids = {position: entry.pin_id(pair.model_dump_json()) for position, entry in self._entries.items()}
-        self._values = {position: pins[name].values for position, name in self._ids.items() if name in pins}
+        plain = {position: entry.pin_id(pair.model_dump_json()) for position, entry in self._entries.items()}
+        # A masked key could be guessed from its entry's plain id, under which older histories hold the pin.
+        self._ids = {position: digest(secret, name) for position, name in plain.items()}
+        self._values = {
+            position: pin.values
+            for position, name in self._ids.items()
+            if (pin := pins.get(name) or pins.get(plain[position]))
+        }
         self._digest = values_digest(secret)
         self.used: set[int] = set()
 
