@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import json
 import secrets
 from collections import Counter
 from collections.abc import Iterator
@@ -111,7 +112,7 @@ class AggregateCheck:
             with file.open("w", encoding="utf-8") as lines:
 
                 def unlike() -> Iterator[PairedGroup]:
-                    for name in sorted(look.unlike):
+                    for name in sorted(look.unlike, key=self._place):
                         group = agreed.get(name) or look[name]
                         self._count(group)
                         if group.state.rank > GroupState.SAME.rank:
@@ -121,13 +122,21 @@ class AggregateCheck:
 
                 everything = chain(unlike(), empty, islice(look.alike_groups(), SAMPLE_SIZE))
                 sample = heapq.nlargest(SAMPLE_SIZE, everything, key=_gravity)
-            sample.sort(key=lambda group: (group.period, group.name))
+            sample.sort(key=lambda group: (group.period, self._place(group.name)))
             shown = GroupSample(groups=[group.for_display() for group in sample])
             store.write(f"{self._prefix}.sample.json", shown.model_dump_json())
             if not file.stat().st_size:
                 return None
             store.upload(file, f"{self._prefix}.jsonl")
         return f"{self._prefix}.jsonl"
+
+    def _place(self, name: str) -> str:
+        """What groups are sorted by. A place in the order of a masked key would tell roughly what it is."""
+        if not any(key.settings.mask for key in self._query.keys):
+            return name
+        period, *parts = json.loads(name)
+        shown = [part for key, part in zip(self._query.keys, parts, strict=False) if not key.settings.mask]
+        return json.dumps([period, *shown, digest(self._tools.store.digest_key, "place", parts)])
 
     def _count(self, group: PairedGroup) -> None:
         self._states[group.state] += 1
