@@ -23,7 +23,7 @@ class Cell(Record):
 
 
 class Finding(Record):
-    id: str = ""  # the same for a key on every target
+    id: str = ""  # the same for a key on every target, and of no use without the audit's secret
     key: list[str | None]
     status: Status
     severity: Severity

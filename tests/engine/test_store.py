@@ -67,13 +67,6 @@ def test_a_masked_value_is_in_no_file(dbs, constraint):
     assert not [path for path in dbs.folder.rglob("*.*") if path.is_file() and b"secret-" in path.read_bytes()]
 
 
-def test_a_masked_key_is_stored_but_not_shown(dbs):
-    dbs.load("CREATE TABLE t (pin text PRIMARY KEY)", source="INSERT INTO t VALUES ('secret-a')")
-    audited = dbs.audit({"source_table": "t", "column_settings": {"pin": {"mask": True}}})
-    assert audited.findings[0]["key"] == ["secret-a"]
-    assert "secret-" not in repr(audited.report) + Path(audited.report.html_location).read_text()
-
-
 def test_runs_go_through_fsspec(inspections, inspections_entry):
     report = inspections.audit(inspections_entry, output_dir="memory://audits").report
     with fsspec.open(report.html_location, "rt") as page:

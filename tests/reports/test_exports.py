@@ -56,7 +56,7 @@ def test_a_spreadsheet_gets_text_and_parquet_the_value_itself(pgreconcile, dbs):
     assert {value for (value,) in duckdb.sql("SELECT target_value FROM 'f.parquet'").fetchall()} == {*risky, *safe}
 
 
-def test_a_masked_value_is_in_no_file_and_a_masked_key_only_in_the_runs_parquet(pgreconcile, dbs):
+def test_a_masked_value_or_key_is_in_no_file(pgreconcile, dbs):
     dbs.load(
         "CREATE TABLE t (id text PRIMARY KEY, v text)",
         "INSERT INTO t VALUES ('secret-key', 'secret-value'), ('secret-other', '')",
@@ -70,8 +70,7 @@ def test_a_masked_value_is_in_no_file_and_a_masked_key_only_in_the_runs_parquet(
         if file.is_file()
     }
     assert "secret" not in done.out.lower()
-    assert not any("secret-value" in text.lower() for text in texts.values())
-    assert [file.parent.name for file, text in texts.items() if "secret-key" in text] == ["findings"]
+    assert not any("secret-" in text.lower() for text in texts.values())
 
 
 @pytest.mark.parametrize("option", ["--csv-output", "--parquet-output", "--markdown-output", "--html-output"])

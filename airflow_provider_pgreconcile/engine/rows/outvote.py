@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..errors import AuditError
 from ..findings import Sample
 from ..model import Pair, RowOutcome, Side, Status
 from ..scratch import scratch_folder
+from ..sqltext import quote_text
 from ..store import Store
-from .stored import KEY_ID, REAL, read_findings, values_digest
+from .stored import KEY_ID, REAL, download_findings, read_findings, stored_id, values_digest
 from .workbench import Workbench
 
 
@@ -33,7 +35,8 @@ def _vote(compared: list[RowOutcome], store: Store, bench: Workbench) -> dict[Pa
         desk.run("CREATE TEMP TABLE votes (target INTEGER, id UBIGINT, version VARCHAR)")
         for number, outcome in enumerate(compared):
             for path in outcome.findings_files:
-                store.download(path, file := scratch / "findings.parquet")
+                if not download_findings(store, path, file := scratch / "findings.parquet"):
+                    raise AuditError(f"The findings in {path} are gone. Run the audit again.")
                 mismatch = f"status = '{Status.VALUE_MISMATCH}' AND left_out IS NULL"
                 desk.run(f"""
                     INSERT INTO votes SELECT {number}, {KEY_ID}, if({mismatch}, {values_digest("")}, NULL)
@@ -52,8 +55,9 @@ def _vote(compared: list[RowOutcome], store: Store, bench: Workbench) -> dict[Pa
             voted[outcome.pair] = outcome.model_copy(update={"odd_one_out": counts})
             for path in outcome.sample_files if counts else ():
                 sample = Sample.model_validate_json(store.read(path))
-                ids = ", ".join(finding.id for finding in sample.findings)
-                sides = dict(desk.run(f"SELECT id::VARCHAR, side {own} AND id IN (SELECT unnest([{ids}]::UBIGINT[]))"))
+                ids = ", ".join(quote_text(finding.id) for finding in sample.findings)
+                its_id = stored_id("id", store.digest_key)
+                sides = dict(desk.run(f"SELECT {its_id}, side {own} AND {its_id} IN (SELECT unnest([{ids}]::TEXT[]))"))
                 named = [
                     one.model_copy(update={"odd_one_out": Side(sides[one.id])}) if one.id in sides else one
                     for one in sample.findings

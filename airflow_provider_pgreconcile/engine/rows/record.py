@@ -19,11 +19,13 @@ from .excerpts import changed_paths, excerpt, excerpts
 from .hints import Clues
 from .large import LargeValues
 from .queries import FIRST_ROUTE, ROUTES
-from .stored import KEY_ID, read_findings
+from .seal import seal
+from .stored import KEY_ID, SEALED, read_findings, stored_id
 from .workbench import Desk
 
 SAMPLE_SIZE = 200  # for each status
 _SEVERITY_RANK = f"list_position({[str(severity) for severity in Severity]}, severity)"
+_MADE_FROM_THE_KEY = ("identity", "route", "source_digest", "target_digest")
 _CELLS_PER_ROW_GROUP = 200_000  # a group is in memory until it is written
 
 
@@ -46,6 +48,9 @@ class Recorder:
         about = {**pair.model_dump(), "key_columns": [field.name for field in comparison.key]}
         self._metadata = f"{{format_version: '{FORMAT_VERSION}', pgreconcile: {quote_text(json.dumps(about))}}}"
         self._rows_per_group = max(_CELLS_PER_ROW_GROUP // len(comparison.fields), 1)
+        self._masks_key = any(field.settings.mask for field in comparison.key)
+        parts = ("NULL" if field.settings.mask else f"key[{n}]" for n, field in enumerate(comparison.key, start=1))
+        self._shown_key = f"[{', '.join(parts)}]::VARCHAR[]" if self._masks_key else "key"
         self._in_grace = in_grace_sql(comparison.entry, now)
         self._now = now
         self._counts: Counter[Tally] = Counter()
@@ -67,19 +72,14 @@ class Recorder:
 
     def record(self, desk: Desk, query: str, scratch: Path) -> None:
         file = scratch / f"findings-{len(self.files)}.parquet"
-        [(written,)] = desk.run(f"""
-            COPY ({query}) TO {quote_text(str(file))}
-            (FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE {self._rows_per_group},
-            KV_METADATA {self._metadata});
-            """)
-        if not written:
+        if not self._write(desk, query, file):
             return
         findings = read_findings([file])
         gravest, any_real = self._count(desk, findings)
         for status, severity in gravest.items():
             self._extend_sample(desk, findings, status, severity)
-        path = f"{self._prefix}.{len(self.files)}.parquet"
-        self._store.upload(file, path)
+        path = f"{self._prefix}.{len(self.files)}{SEALED if self._masks_key else '.parquet'}"
+        self._store.upload(self._sealed(desk, file) if self._masks_key else file, path)
         self.files[path] = file
         if any_real:
             self.open_files[path] = file
@@ -93,6 +93,23 @@ class Recorder:
         sample = Sample(findings=[finding for findings in self._sample.values() for finding in findings])
         self._store.write(f"{self._prefix}.sample.json", sample.model_dump_json())
         return [f"{self._prefix}.sample.json"]
+
+    def _write(self, desk: Desk, query: str, file: Path) -> int:
+        [(written,)] = desk.run(f"""
+            COPY ({query}) TO {quote_text(str(file))}
+            (FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE {self._rows_per_group},
+            KV_METADATA {self._metadata});
+            """)
+        return int(written)
+
+    def _sealed(self, desk: Desk, file: Path) -> Path:
+        """A copy that shows nothing made from the masked key, and carries the whole file encrypted."""
+        # Routes and digests come from hashes that are not cryptographic, and the rows' order may be that of their keys.
+        hidden = (f"if(false, {name}, NULL) AS {name}" for name in _MADE_FROM_THE_KEY)
+        shown = f"SELECT * REPLACE ({self._shown_key} AS key, {', '.join(hidden)}) FROM {read_findings([file])}"
+        self._write(desk, f"{shown} ORDER BY random()", cover := file.with_name(f"findings{SEALED}"))
+        seal(file, cover, self._store.digest_key)
+        return cover
 
     def _count(self, desk: Desk, findings: str) -> tuple[dict[Status, Severity], bool]:
         """Returns the gravest severity for each status that is reported, and whether any finding is real."""
@@ -140,13 +157,15 @@ class Recorder:
             and kept[-1].severity.rank >= gravest.rank
         ):
             return
+        its_id = stored_id(KEY_ID, self._store.digest_key)
+        # A place in the order of a masked key would tell roughly what it is.
+        first, second = (f"({self._shown_key})[{n}]" for n in (1, 2))
+        order = f"""ORDER BY {self._in_grace}, accepted, {_SEVERITY_RANK} DESC, first_seen,
+            TRY_CAST({first} AS DOUBLE), {first}, {second}{f", {its_id}" * self._masks_key}"""
         rows = desk.run(f"""
             SELECT struct_pack(key, status, severity, source_rows, target_rows, cells, first_seen, state, changed_on,
-                               change, accept, accepted, in_grace := {self._in_grace}, id := {KEY_ID}::VARCHAR)
-            FROM {findings} WHERE {_reported(status)}
-            ORDER BY {self._in_grace}, accepted, {_SEVERITY_RANK} DESC, first_seen,
-                     TRY_CAST(key[1] AS DOUBLE), key[1], key[2]
-            LIMIT {SAMPLE_SIZE}""")
+                               change, accept, accepted, in_grace := {self._in_grace}, id := {its_id})
+            FROM (FROM {findings} WHERE {_reported(status)} {order} LIMIT {SAMPLE_SIZE}) {order}""")
         kept += [self._for_display(row) for (row,) in rows]
         kept.sort(key=lambda finding: (finding.in_grace, bool(finding.accepted), -finding.severity.rank))
         del kept[SAMPLE_SIZE:]

@@ -9,16 +9,32 @@ from pathlib import Path
 from ..model import Status
 from ..sqltext import quote_text
 from ..store import Store
+from .seal import unseal
 
 REAL = f"status NOT IN ('{Status.SAME}', '{Status.SAME_AFTER_NORMALIZATION}')"
 MISMATCHING_CELLS = f"list_filter(cells, lambda c: c.status = '{Status.VALUE_MISMATCH}')"
-# The same for a key in all looks at a pair of tables.
+# The same for a key in all looks at a pair of tables. It is never stored, since a masked key could be guessed from it.
 KEY_ID = "hash(coalesce(identity, key::VARCHAR) || ' ' || nth)"
+SEALED = ".sealed.parquet"  # ends the name of a file whose key is masked
 
 
 def download_findings(store: Store, path: str, file: Path) -> bool:
-    """Makes a local copy of a run's findings, to compare or repair by. False if they are gone."""
-    return store.download(path, file)
+    """Makes a local copy of a run's findings, with masked keys in the clear, to compare or repair by.
+
+    False if they are gone, or the secret that they were sealed with is.
+    """
+    if not path.endswith(SEALED):
+        return store.download(path, file)
+    cover = file.with_suffix(SEALED)
+    try:
+        return store.download(path, cover) and unseal(cover, file, store.digest_key)
+    finally:
+        cover.unlink(missing_ok=True)
+
+
+def stored_id(key_id: str, secret: str) -> str:
+    """What a sample holds in place of a `KEY_ID`."""
+    return f"left(sha256({quote_text(secret)} || ' id ' || {key_id}), 16)"
 
 
 def read_findings(files: Iterable[Path]) -> str:
