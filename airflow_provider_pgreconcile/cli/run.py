@@ -14,6 +14,7 @@ from ..engine.audit import Audit
 from ..engine.config import FullConfig, load_config, read_as_of
 from ..engine.errors import AuditError, ConfigError
 from ..engine.model import AuditResult, Side, Verdict
+from ..engine.private import open_private
 from ..engine.progress import Estimate, Progress
 from ..engine.store import Store, new_run
 from ..recheck import run_recheck
@@ -113,11 +114,16 @@ def _config_from_options(options: Namespace) -> FullConfig:
 
 
 def _write_copies(report: Report, store: Store | None, options: Namespace) -> None:
-    write_copy(options.html_output, lambda path: path.write_text(render_html(report), encoding="utf-8"))
+    write_copy(options.html_output, partial(_write_page, report))
     write_copy(options.json_output, lambda path: path.write_text(render_summary(report), encoding="utf-8"))
     write_copy(options.markdown_output, lambda path: path.write_text(render_markdown(report), encoding="utf-8"))
     write_copy(options.csv_output, partial(write_csv, report.result, store))
     write_copy(options.parquet_output, partial(write_parquet, report.result, store))
+
+
+def _write_page(report: Report, path: Path) -> None:
+    with open_private(path) as file:
+        file.write(render_html(report).encode())
 
 
 @contextmanager

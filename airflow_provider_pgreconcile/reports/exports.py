@@ -11,6 +11,7 @@ from pathlib import Path
 from ..engine.errors import AuditError
 from ..engine.findings import MASK
 from ..engine.model import AggregateOutcome, AuditResult, Pair, RowOutcome, Side, Status
+from ..engine.private import open_private
 from ..engine.rows.stored import read_findings
 from ..engine.rows.workbench import Desk, Workbench
 from ..engine.scratch import scratch_folder
@@ -36,7 +37,8 @@ _GROUP_SHAPE = """{period: 'VARCHAR', key: 'VARCHAR[]', state: 'VARCHAR', rows: 
 def write_parquet(result: AuditResult, store: Store | None, path: Path) -> None:
     with _exported(result, store) as (desk, file):
         desk.run(f"COPY export TO {quote_text(str(file))} (FORMAT parquet, COMPRESSION zstd)")
-        shutil.copyfile(file, path)
+        with file.open("rb") as rows, open_private(path) as output:
+            shutil.copyfileobj(rows, output)
 
 
 def write_csv(result: AuditResult, store: Store | None, path: Path) -> None:
@@ -52,7 +54,7 @@ def write_csv(result: AuditResult, store: Store | None, path: Path) -> None:
         desk.run(f"""
             COPY (SELECT * REPLACE ({texts}) FROM export) TO {quote_text(str(file))}
             (FORMAT csv, HEADER, FORCE_QUOTE *, NEW_LINE '\\r\\n', TIMESTAMPFORMAT '%Y-%m-%d %H:%M:%S')""")
-        with file.open("rb") as rows, path.open("wb") as output:
+        with file.open("rb") as rows, open_private(path) as output:
             output.write(codecs.BOM_UTF8)  # without it, Excel does not read UTF-8
             shutil.copyfileobj(rows, output)
 
