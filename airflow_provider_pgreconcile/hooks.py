@@ -1,11 +1,11 @@
 """What the engine needs from Airflow: ways to connect, and a place for its files."""
 
 import json
+import re
 from collections.abc import Sequence
 from copy import copy
 from functools import partial
 from typing import Any, NoReturn, cast
-from urllib.parse import urlsplit
 
 import psycopg
 from airflow.providers.postgres.hooks.postgres import PostgresHook
@@ -18,6 +18,7 @@ from .engine.errors import AuditError, ConfigError, ConnectionFailedError
 from .engine.model import Side, database_label
 from .engine.postgres.session import Connect
 from .engine.store import Store
+from .engine.urls import may_hold_password
 
 
 def connectors(config: FullConfig, targets: Sequence[str] = ()) -> dict[str, Connect]:
@@ -66,8 +67,7 @@ def _refuse(message: str) -> NoReturn:
 
 def open_store(output_dir: str, name: str) -> Store:
     """A URL such as `s3://conn_id@bucket/path` takes its credentials from that Airflow connection."""
-    url = urlsplit(output_dir)
-    if not url.username or url.password:
+    if may_hold_password(output_dir) or not re.match(r"[\w+.-]+://[^/?#]+@", output_dir):
         return Store.at(output_dir, name)
     try:
         path = ObjectStoragePath(output_dir)

@@ -7,19 +7,21 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
 import fsspec
+from fsspec.core import strip_protocol
 from fsspec.implementations.local import LocalFileSystem
 
 from .errors import AuditError
 from .model import FORMAT_VERSION, Record, Run
 from .private import open_private
+from .urls import may_hold_password, without_logins
 
 START_FILE = "run.json"
 RESULT_FILE = "result.json"
@@ -32,6 +34,11 @@ R = TypeVar("R", bound=Record)
 
 _TIME_IN_ID = "%Y%m%dT%H%M%S.%fZ"
 _RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{4}")
+_STRAY_PASSWORD = (
+    "output_dir holds a password, or what looks like one, where its store would take it for a name. Put it in the "
+    "store's settings or an Airflow connection. FTP and the like also take ftp://user:password@host/path, with "
+    "punctuation in the password written as %2F for /, %3A for : and so on."
+)
 
 
 class _Start(Record):
@@ -68,25 +75,55 @@ def _flush_to_disk(path: Path) -> None:
         os.close(descriptor)
 
 
+def _replace(path: Path, write: Callable[[str], object]) -> None:
+    unfinished = Path(f"{path}.{secrets.token_hex(4)}.partial")
+    try:
+        write(str(unfinished))
+        _flush_to_disk(unfinished)
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def _cause(error: Exception, has_password: bool) -> str:
+    """A store's own words may quote its URL, or a part of it."""
+    if has_password:
+        return type(error).__name__
+    return getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
+
+
 class Store:
     """The folder of one named audit. Paths are relative to it, so it can be moved or mounted elsewhere."""
 
-    def __init__(self, filesystem: fsspec.AbstractFileSystem, output_dir: str, name: str) -> None:
+    def __init__(
+        self, filesystem: fsspec.AbstractFileSystem, output_dir: str, name: str, has_password: bool = False
+    ) -> None:
         self._filesystem = filesystem
         self._local = isinstance(filesystem, LocalFileSystem)
         self._root = f"{output_dir.rstrip('/')}/{safe_name(name)}"
+        self._bucket = self._root.partition("/")[0]  # empty in a store whose paths start at a root folder
+        self._has_password = has_password
 
     @staticmethod
     def at(output_dir: str, name: str) -> Store:
+        if may_hold_password(without_logins(output_dir)):
+            raise AuditError(_STRAY_PASSWORD)
+        has_password = may_hold_password(output_dir)
         try:
+            # Before the store is opened, since some make their folders at once.
+            for link in filter(may_hold_password, output_dir.split("::")):
+                if may_hold_password(strip_protocol(link)):
+                    raise AuditError(_STRAY_PASSWORD)
             filesystem, path = fsspec.url_to_fs(output_dir)
-        except (ImportError, ValueError) as error:
-            raise AuditError(f"Cannot use output_dir: {error}. Install the fsspec package for that store.") from None
+        except AuditError:
+            raise
         except Exception as error:  # some stores connect at once, each with exceptions of its own
-            raise AuditError(f"Cannot reach output_dir: {error!r}. Check its URL and credentials.") from None
-        if re.match(r"/?[^/:@]*:[^/@]*@", path):
-            raise AuditError("output_dir holds a password, which its store takes for a name. Use the store's settings.")
-        return Store(filesystem, path, name)
+            if isinstance(error, ImportError) or str(error).startswith("Protocol not known"):
+                remedy = "Check its scheme, and install the fsspec package for that store."
+                raise AuditError(f"Cannot use output_dir: {error}. {remedy}") from None
+            cause = _cause(error, has_password)
+            raise AuditError(f"Cannot reach output_dir: {cause}. Check its URL and credentials.") from None
+        return Store(filesystem, path, name, has_password)
 
     def location(self, path: str = "") -> str:
         full = self._full(path)
@@ -165,25 +202,26 @@ class Store:
                 self._filesystem.rm(self._full(path), recursive=True)
 
     def write(self, path: str, content: str) -> None:
-        with self._writing(path) as destination:
-            self._filesystem.pipe_file(destination, content.encode())
+        self._put(path, lambda destination: self._filesystem.pipe_file(destination, content.encode()))
 
     def write_private(self, path: str, content: bytes) -> None:
         """On a local disk only its owner can read it, and it outlasts a power cut once this returns."""
-        with self._writing(path) as destination:
-            if not self._local:
-                self._filesystem.pipe_file(destination, content)
-                return
+        if not self._local:
+            self._put(path, lambda destination: self._filesystem.pipe_file(destination, content))
+            return
+
+        def write(destination: str) -> None:
             Path(destination).parent.chmod(0o700)
             with open_private(Path(destination)) as file:
                 file.write(content)
+
+        self._put(path, write)
         with self._errors_explained("write", path):
             for folder in Path(self._full(path)).parents[: path.count("/") + 1]:
                 _flush_to_disk(folder)
 
     def upload(self, file: Path, path: str) -> None:
-        with self._writing(path) as destination:
-            self._filesystem.put_file(str(file), destination)
+        self._put(path, partial(self._filesystem.put_file, str(file)))
 
     def names_in(self, folder: str) -> list[str]:
         with self._errors_explained("list", folder):
@@ -191,6 +229,8 @@ class Store:
                 self._filesystem.invalidate_cache()
                 return sorted(Path(path).name for path in self._filesystem.ls(self._full(folder), detail=False))
             except FileNotFoundError:
+                if self._bucket:
+                    self._sees_bucket()  # or a mistyped one would look like an audit that has not run yet
                 return []
 
     @cached_property
@@ -208,24 +248,37 @@ class Store:
     def _full(self, path: str) -> str:
         return f"{self._root}/{path}".rstrip("/")
 
-    @contextmanager
-    def _writing(self, path: str) -> Iterator[str]:
+    def _put(self, path: str, write: Callable[[str], object]) -> None:
         """A file appears whole or not at all. Object stores see to that themselves."""
         full = self._full(path)
+        make_folder = partial(self._filesystem.makedirs, full.rpartition("/")[0], exist_ok=True)
         with self._errors_explained("write", path):
             if self._local:
                 Path(self._root).mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._filesystem.makedirs(full.rpartition("/")[0], exist_ok=True)
-            if not self._local:
-                yield full
+                make_folder()
+                _replace(Path(full), write)
                 return
-            partial = Path(f"{full}.{secrets.token_hex(4)}.partial")
-            try:
-                yield str(partial)
-                _flush_to_disk(partial)
-                partial.replace(full)
-            finally:
-                partial.unlink(missing_ok=True)
+            if self._bucket:
+                # An object store needs no folder, and asking for one would create a bucket that is missing.
+                try:
+                    write(full)
+                    return
+                except Exception:
+                    if not self._sees_bucket():
+                        raise
+            make_folder()
+            write(full)
+
+    def _sees_bucket(self) -> bool:
+        """Raises if it is missing. Credentials that are limited to a prefix cannot tell."""
+        try:
+            self._filesystem.info(self._bucket)
+        except FileNotFoundError:
+            missing = f"The bucket or top folder '{self._bucket}' of output_dir does not exist."
+            raise AuditError(f"{missing} Correct its name, or create it.") from None
+        except Exception:
+            return False
+        return True
 
     @contextmanager
     def _damage_explained(self, path: str) -> Iterator[None]:
@@ -238,9 +291,10 @@ class Store:
     def _errors_explained(self, action: str, path: str) -> Iterator[None]:
         try:
             yield
+        except AuditError:
+            raise
         except Exception as error:  # each object store's client has exceptions of its own
-            cause = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
             raise AuditError(
-                f"Cannot {action} {self.location(path)}: {cause}. "
+                f"Cannot {action} {self.location(path)}: {_cause(error, self._has_password)}. "
                 "Set output_dir to a place that every part of the audit can read and write."
             ) from None

@@ -1,13 +1,13 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import UserDict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
-from urllib.parse import urlsplit
 
 from airflow.sdk import BaseOperator, Context, ObjectStoragePath
 from airflow.sdk.exceptions import AirflowFailException
@@ -228,7 +228,8 @@ class AuditOperator(BaseOperator):
         """`output_dir` as a URL or an absolute path."""
         output_dir = self._location()["output_dir"]
         home = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser()
-        return output_dir if urlsplit(output_dir).scheme else str(home / Path(output_dir).expanduser())
+        is_url = re.match(r"[a-zA-Z][\w+.-]*:", output_dir)  # urlsplit would quote what it cannot parse
+        return output_dir if is_url else str(home / Path(output_dir).expanduser())
 
     def _location(self) -> dict[str, str]:
         """The audit's name and `output_dir`, as well as they can be told even from a faulty config."""

@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 from airflow.sdk import Asset, Context, Variable
 from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTimeout
 
 from ..engine.errors import AuditError, ConfigError, ConnectionFailedError
+from ..engine.urls import may_hold_password
 from ..links import LOCATION_KEY, ReportLink
 from .base import AuditOperator
 
@@ -71,7 +71,7 @@ class VerdictOperator(AuditOperator):
         # Pushed, because a task that raises returns nothing.
         if "ti" in context:
             context["ti"].xcom_push(key=SUMMARY_KEY, value=summary)
-            if not (urlsplit(output_dir).password or "::" in output_dir):
+            if not (may_hold_password(output_dir) or "::" in output_dir):
                 location = {"output_dir": output_dir, "name": result.run.name, "run_id": result.run.id}
                 context["ti"].xcom_push(key=LOCATION_KEY, value=location)
         return summary

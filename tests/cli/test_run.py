@@ -192,7 +192,9 @@ def test_copies_with_row_values_are_their_owners_alone(pgreconcile, inspections,
     modes = {"html": 0o600, "csv": 0o600, "parquet": 0o600, "json": 0o644, "markdown": 0o644}
     before = os.umask(0o022)
     try:
-        pgreconcile("run", "--config", inspections.config_file(inspections_entry), *(f"--{k}-output={k}" for k in modes))
+        pgreconcile(
+            "run", "--config", inspections.config_file(inspections_entry), *(f"--{k}-output={k}" for k in modes)
+        )
     finally:
         os.umask(before)
     assert {name: Path(name).stat().st_mode & 0o777 for name in modes} == modes

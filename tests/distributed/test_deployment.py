@@ -7,7 +7,10 @@ from urllib.parse import quote
 import httpx
 import psutil
 import psycopg
+import pytest
 
+from airflow_provider_pgreconcile.engine.errors import AuditError
+from airflow_provider_pgreconcile.engine.store import Store, new_run
 from airflow_provider_pgreconcile.links import LOCATION_KEY
 from dev.deployment import PASSWORD, WORKERS, wait_until
 
@@ -136,3 +139,9 @@ def test_the_answer_is_right_after_a_worker_is_killed_in_mid_task(world):
     assert max(task["try_number"] for task in world.tasks(run)) > 1
     [table] = world.summary(run)["tables"]
     assert (table["counts"]["same"], table["counts"]["only_in_source"], table["history"]["new"]) == (14397, 3, 3)
+
+
+def test_a_mistyped_bucket_is_an_error_and_is_not_created(world):
+    with pytest.raises(AuditError, match="'adits' of output_dir does not exist"):
+        Store(world.airflow.bucket, "adits/runs", "audit").start(new_run("audit"))
+    assert not world.airflow.bucket.exists("adits")

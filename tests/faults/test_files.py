@@ -8,9 +8,13 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
+import fsspec
 import pytest
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.memory import MemoryFileSystem
+from fsspec.utils import infer_storage_options
 
 from airflow_provider_pgreconcile.engine.errors import AuditError
 from airflow_provider_pgreconcile.engine.history import History
@@ -106,7 +110,120 @@ def test_a_stray_file_in_the_history_is_left_alone(differing):
     assert (differing.audit().counts, stray.exists()) == (RIGHT, True)
 
 
-def test_a_password_that_a_store_would_take_for_a_name_is_refused_unquoted():
-    with pytest.raises(AuditError, match="holds a password") as raised:
-        Store.at("memory://key:hunter2@bucket/runs", "audit")
-    assert "hunter2" not in str(raised.value)
+MISTYPED = [
+    "memory://key:hunter2@bucket/runs",
+    "memory://key:hunter2/more@bucket/runs",
+    "simplecache::memory://key:hunter2@bucket/runs",
+    "memory://bucket/runs?secret_key=hunter2",
+    "file://u:hunter2@h/runs",
+    "s3:/user:hunter2@bucket",
+    "ftp//u:hunter2@h",
+    "u:hunter2@h/runs",
+    " ftp://u:hunter2@127.0.0.1",
+    "ftp://u:hunter2/runs",
+    "ftp://u:hunter2#1@127.0.0.1/runs",
+    "ftp://u:[hunter2]@127.0.0.1/runs",
+    "ftp://u:1::hunter2@127.0.0.1/runs",
+    "ftp://u:a@hunter2/b@127.0.0.1/runs",
+    "host=h password=hunter2",
+]
+
+
+@pytest.mark.parametrize(
+    ("output_dir", "message"),
+    [*((one, "holds a password") for one in MISTYPED), ("postgresql://u:hunter2@h/db", "not known: postgresql")],
+)
+def test_the_password_in_a_mistyped_output_dir_is_in_no_message_or_name(
+    pgreconcile, differing, monkeypatch, caplog, output_dir, message
+):
+    from airflow_provider_pgreconcile.operators import PgReconcileOperator
+
+    monkeypatch.setenv("AIRFLOW_HOME", str(differing.folder))
+    config = differing.config_file(output_dir=output_dir)
+    done = pgreconcile("run", "--config", config)
+    instance = Mock()
+    with pytest.raises(Exception, match=message) as raised:
+        PgReconcileOperator(task_id="audit", config=config).execute({"ti": instance})
+    assert (done.code, message in done.err) == (2, True)
+    assert "hunter2" not in f"{done}{raised.value}{caplog.text}{instance.mock_calls}"
+    assert list(differing.folder.iterdir()) == [config]
+
+
+class Remote(MemoryFileSystem):
+    """Like FTP, it takes a login from its URL. Its errors quote that."""
+
+    protocol = "remote"
+    cachable = False
+
+    def __init__(self, host, password):
+        super().__init__()
+        self.password = password
+        if host == "down":
+            raise ValueError(f"no answer for {password}")
+
+    @staticmethod
+    def _get_kwargs_from_urls(url):
+        return {key: infer_storage_options(url)[key] for key in ("host", "password")}
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return infer_storage_options(path)["path"]
+
+    def cat_file(self, path):
+        raise OSError(errno.EIO, f"cannot read with {self.password}")
+
+
+def test_a_store_with_a_login_works_and_is_not_quoted():
+    fsspec.register_implementation("remote", Remote)
+    store = Store.at("remote://u:hun@ter2@up/runs", "audit")
+    store.write("a/b", "")
+    assert (store.names_in("a"), store.location("a")) == (["b"], "remote:///runs/audit/a")
+    with pytest.raises(AuditError, match=r"audit/a/b: OSError\. Set"):
+        store.read("a/b")
+    with pytest.raises(AuditError, match=r"Cannot reach output_dir: ValueError\. Check"):
+        Store.at("remote://u:hunter2@down/runs", "audit")
+
+
+class Buckets(fsspec.AbstractFileSystem):
+    """Like s3fs, it creates a bucket that it does not see when it is asked for a folder."""
+
+    cachable = False
+
+    def __init__(self, may_see_buckets=True, needs_folders=False):
+        super().__init__()
+        self.may_see_buckets, self.needs_folders = may_see_buckets, needs_folders
+        self.folders, self.files = {"audits"}, {}
+
+    def info(self, path):
+        if not self.may_see_buckets:
+            raise PermissionError("Access Denied")
+        if path not in self.folders:
+            raise FileNotFoundError(path)
+
+    def ls(self, path, detail):
+        raise FileNotFoundError(path)
+
+    def makedirs(self, path, exist_ok):
+        if not self.may_see_buckets:
+            raise PermissionError("Access Denied")
+        self.folders |= {path.partition("/")[0], path}
+
+    def pipe_file(self, path, value):
+        if (path.rpartition("/") if self.needs_folders else path.partition("/"))[0] not in self.folders:
+            raise FileNotFoundError(path)
+        self.files[path] = value
+
+
+@pytest.mark.parametrize("kind", [{}, {"may_see_buckets": False}, {"needs_folders": True}])
+def test_a_bucket_that_exists_is_written(kind):
+    store = Store(buckets := Buckets(**kind), "audits/runs", "a")
+    assert store.run_ids() == []
+    store.write("b/c", "text")
+    assert buckets.files == {"audits/runs/a/b/c": b"text"}
+
+
+@pytest.mark.parametrize("use", [Store.run_ids, lambda store: store.write("b/c", "text")])
+def test_a_missing_bucket_is_an_error_and_is_not_created(use):
+    with pytest.raises(AuditError, match=r"^The bucket or top folder 'adits' of output_dir does not exist"):
+        use(Store(buckets := Buckets(), "adits/runs", "a"))
+    assert buckets.folders == {"audits"}
