@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..connections import direct_connectors, without_password
 from ..engine.audit import Audit
-from ..engine.config import FullConfig, load_config, read_as_of
+from ..engine.config import FullConfig, escaped, load_config, read_as_of
 from ..engine.errors import AuditError, ConfigError
 from ..engine.model import AuditResult, Side, Verdict
 from ..engine.private import open_private
@@ -103,12 +103,12 @@ def _config_from_options(options: Namespace) -> FullConfig:
     urls = {Side.SOURCE: options.source, Side.TARGET: options.target[0]}
     # Each pair of databases gets a history of its own.
     databases = hashlib.sha256(repr([without_password(*item) for item in urls.items()]).encode()).hexdigest()
-    key = {"key_columns": options.key} if options.key else {}
+    key = {"key_columns": list(map(escaped, options.key))} if options.key else {}
     settings = {
         "name": f"direct-{databases[:8]}",
         "missing_grace": 0,
-        "databases": {str(side): {"url": url} for side, url in urls.items()},
-        "tables": [{"source_table": name, **key} for name in options.table],
+        "databases": {str(side): {"url": escaped(url)} for side, url in urls.items()},
+        "tables": [{"source_table": escaped(name), **key} for name in options.table],
     }
     return load_config(settings)
 

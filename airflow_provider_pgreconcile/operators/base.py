@@ -133,6 +133,21 @@ class AuditOperator(BaseOperator):
             kwargs["config"] = _PrivateConfig(kwargs["config"])
         return super().partial(**kwargs)
 
+    def _do_render_template_fields(self, parent: Any, *args: Any, **kwargs: Any) -> None:
+        """Airflow renders a mapped task through this, and not through `render_template_fields`."""
+        from .authorship import Authorship
+
+        keys = ["source_conn_id", "target_conn_id", "target_conn_ids", *_CONFIG_KEYS] if parent is self else []
+        keys += ["config"] if keys and isinstance(self.config, Mapping) else []  # `expand()` can take it from an XCom
+        authorship = Authorship(self, [getattr(self, key) for key in keys])
+        for key in keys:
+            setattr(self, key, authorship.marked(getattr(self, key)))
+        try:
+            super()._do_render_template_fields(parent, *args, **kwargs)
+        finally:
+            for key in keys:
+                setattr(self, key, authorship.settled(getattr(self, key)))
+
     def check_not_killed(self) -> None:
         """SIGTERM raises nothing, so a task would otherwise go on to its next query."""
         if self._is_killed:

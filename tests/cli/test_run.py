@@ -198,3 +198,12 @@ def test_copies_with_row_values_are_their_owners_alone(pgreconcile, inspections,
     finally:
         os.umask(before)
     assert {name: Path(name).stat().st_mode & 0o777 for name in modes} == modes
+
+
+def test_the_command_line_cannot_read_the_environment(pgreconcile, dbs, monkeypatch):
+    monkeypatch.setenv("SECRET", "hunter2")
+    dbs.load('CREATE TABLE "${SECRET}" ("${SECRET}" text); CREATE TABLE t AS SELECT 1 AS id')
+    urls = "--source", dbs.source.url, "--target", dbs.target.url
+    assert pgreconcile("run", *urls, "--table", "${SECRET}", "--key", "${SECRET}").code == 0
+    config = dbs.config_file({"source_table": "t", "where": ":'v' = '$' || '{SECRET}'", "min_rows": 1})
+    assert pgreconcile("run", "--config", config, "--var", "v=${SECRET}").code == 0

@@ -15,6 +15,7 @@ from pydantic_core import ErrorDetails
 from ..errors import ConfigError, did_you_mean, some_of
 from ..sqltext import var_names
 from .document import Document, Location, Problem, read_document
+from .environment import expand_environment
 from .model import TARGET_VAR, FullConfig
 from .section import Section
 from .values import read_moment
@@ -22,7 +23,6 @@ from .values import read_moment
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 _TARGET_KEYS = {"target", "targets"}
-_ENVIRONMENT_VARIABLE = re.compile(r"\$(\$)?\{(\w+)\}")
 _EXPECTED = {
     "dict_type": "must hold keys and values.",
     "model_type": "must hold keys and values.",
@@ -42,7 +42,8 @@ def load_config(
 ) -> FullConfig:
     """`overrides` win over the source's settings, and `defaults` yield to them. A file's stem is its default name.
 
-    `forced_vars` win over each target's vars as well.
+    `forced_vars` win over each target's vars as well. In all but those, `${NAME}` is expanded, so text that the
+    config's author did not write must be `escaped`.
     """
     if isinstance(source, Mapping):
         document = Document("config", dict(source))
@@ -55,7 +56,7 @@ def load_config(
         replaced = _TARGET_KEYS if key == "databases" and _TARGET_KEYS & set(value) else ()
         kept = {name: item for name, item in settings[key].items() if name not in replaced} if merges else {}
         settings[key] = kept | dict(value) if merges else value
-    settings = _expand_environment(settings, (), document.problems)
+    settings = expand_environment(settings, (), document.problems)
     settings["name"] = settings.get("name") or defaults.get("name") or "audit"
 
     declared: set[str] = set()
@@ -91,29 +92,6 @@ def read_as_of(value: object) -> datetime | None:
         return None if value is None else read_moment(value)
     except ValueError as error:
         raise ConfigError(f"The as-of time {error}") from None
-
-
-def _expand_environment(value: Any, location: Location, problems: list[Problem]) -> Any:
-    def substitute(match: re.Match[str]) -> str:
-        escaped, name = match.groups()
-        if escaped:
-            return match[0][1:]
-        if name not in os.environ:
-            problems.append((location, f"uses ${{{name}}}, which is not set. Set that environment variable."))
-        return os.environ.get(name, "")
-
-    if isinstance(value, Mapping):
-        return {key: _expand_environment(item, (*location, key), problems) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_expand_environment(item, (*location, n), problems) for n, item in enumerate(value)]
-    if isinstance(value, str | os.PathLike):
-        if re.search(r"(?<!\$)\$\{\w+:?-", os.fspath(value)):
-            problems.append((location, "gives a variable a default, which is not supported. Write ${NAME}."))
-        text = _ENVIRONMENT_VARIABLE.sub(substitute, os.fspath(value))
-        if re.search("[\ud800-\udfff]", text):
-            problems.append((location, "holds bytes that are not UTF-8. Set it from a UTF-8 terminal or file."))
-        return text
-    return value
 
 
 def _targets(settings: dict[str, Any]) -> dict[str, dict[str, Any]]:

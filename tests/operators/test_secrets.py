@@ -1,0 +1,93 @@
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+from airflow.sdk import DAG, XComArg, literal, task_group
+from airflow.sdk.definitions.xcom_arg import PlainXComArg
+
+from airflow_provider_pgreconcile.operators import PgReconcileOperator
+
+AUDIT = {"task_id": "audit", "source_conn_id": "a", "target_conn_id": "b", "tables": [{"source_table": "t"}]}
+SECRET = "{{ 6 * 7 }} hunter2"
+
+
+@pytest.fixture
+def rendered(monkeypatch):
+    """Renders a task as a worker does. Each XCom is what the test says."""
+    monkeypatch.setenv("SECRET", SECRET)
+
+    def render(task, xcom=None, **params):
+        monkeypatch.setattr(PlainXComArg, "resolve", lambda *_: xcom)
+        task = task.prepare_for_execution()
+        context = {"params": params, "task": task, "ti": Mock(map_index=0, _upstream_map_indexes={"up": None})}
+        context |= {"dag": task.dag, "dag_run": SimpleNamespace(conf={})}
+        task.render_template_fields(context)
+        task = context["task"]
+        assert "hunter2" not in repr([getattr(task, field) for field in task.template_fields])
+        return task.load_config()
+
+    return render
+
+
+def fresh(text):
+    """An equal text that is another object, as one from an XCom is."""
+    return text.encode().decode()
+
+
+def upstream():
+    return XComArg(PgReconcileOperator(task_id="up"))
+
+
+@pytest.mark.parametrize("native", [False, True])
+@pytest.mark.parametrize(
+    ("written", "param", "expected"),
+    [
+        ("${SECRET}", "", SECRET),
+        ("$${SECRET}", "", "${SECRET}"),
+        (literal("${SECRET}"), "", SECRET),
+        (Path("${SECRET}"), "", SECRET),
+        ("{{ params.p }}", "${SECRET}", "${SECRET}"),
+        ("{{ params.p }}", "$${SECRET}", "$${SECRET}"),
+        ("${{ params.p }}", "{SECRET}", "${SECRET}"),
+        ("${SECRET}/{{ params.p }}", "${SECRET}", SECRET + "/${SECRET}"),
+    ],
+)
+def test_only_the_authors_variables_are_expanded(rendered, native, written, param, expected):
+    with DAG("d", render_template_as_native_obj=native):
+        task = PgReconcileOperator(**AUDIT, vars={"v": written})
+    assert rendered(task, p=param).vars == {"v": expected}
+
+
+def test_a_param_that_is_a_whole_argument_is_not_expanded(rendered):
+    with DAG("d", render_template_as_native_obj=True):
+        task = PgReconcileOperator(**AUDIT, vars="{{ params.p }}")
+    assert rendered(task, p={"v": "${SECRET}"}).vars == {"v": "${SECRET}"}
+
+
+@pytest.mark.parametrize("way", ["argument", "expand", "expand_kwargs", "config"])
+def test_an_xcom_is_not_expanded(rendered, way):
+    given = {"v": fresh("${SECRET}")}
+    with DAG("d", default_args={"output_dir": "${SECRET}"}):
+        own = AUDIT | {"name": "${SECRET}"}
+        task, xcom = {
+            "argument": lambda: (PgReconcileOperator(**own, vars=upstream()), given),
+            "expand": lambda: (PgReconcileOperator.partial(**own).expand(vars=upstream()), [given]),
+            "expand_kwargs": lambda: (PgReconcileOperator.partial(**own).expand_kwargs(upstream()), [{"vars": given}]),
+            "config": lambda: (PgReconcileOperator.partial(**own).expand(config=upstream()), [{"vars": given}]),
+        }[way]()
+    config = rendered(task, xcom)
+    assert (config.vars, config.name, config.output_dir) == ({"v": "${SECRET}"}, SECRET, SECRET)
+
+
+@pytest.mark.parametrize("way", ["expand", "expand_kwargs", "config", "group"])
+def test_what_the_author_maps_over_is_expanded(rendered, way):
+    given = {"v": "${SECRET}"}
+    with DAG("d") as dag:
+        {
+            "expand": lambda: PgReconcileOperator.partial(**AUDIT).expand(vars=[given]),
+            "expand_kwargs": lambda: PgReconcileOperator.partial(**AUDIT).expand_kwargs([{"vars": given}]),
+            "config": lambda: PgReconcileOperator.partial(**AUDIT).expand(config=[{"vars": given}]),
+            "group": lambda: task_group(lambda own: PgReconcileOperator(**AUDIT, vars=own)).expand(own=[given]),
+        }[way]()
+    assert rendered(dag.tasks[0]).vars == {"v": SECRET}
