@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections import UserDict, deque
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -13,6 +13,7 @@ from airflow.sdk import BaseOperator, Context, ObjectStoragePath
 from airflow.sdk.exceptions import AirflowFailException
 
 from ..engine.errors import ConfigError, ConnectionFailedError
+from .passwords import PrivatePartial, check_arguments, private, protect_default_args
 
 if TYPE_CHECKING:
     from ..engine.audit import Audit
@@ -28,13 +29,6 @@ _CONFIG_KEYS = (
     *("max_connections", "max_parallel_workers", "statement_timeout", "lock_timeout", "stall_timeout"),
     *("allow_row_security", "check_sequences"),
 )
-
-
-class _PrivateConfig(UserDict[str, Any]):
-    """Airflow stores a mapped task's arguments in its database: a dict whole, but any other object as its text."""
-
-    def __repr__(self) -> str:
-        return "(a config, which may hold passwords)"
 
 
 class AuditOperator(BaseOperator):
@@ -95,6 +89,8 @@ class AuditOperator(BaseOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        check_arguments(config, output_dir)
+        protect_default_args(self.get_dag())
         self.config = config
         self.source_conn_id = source_conn_id
         self.target_conn_id = target_conn_id
@@ -129,9 +125,10 @@ class AuditOperator(BaseOperator):
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
-        if isinstance(kwargs.get("config"), Mapping):
-            kwargs["config"] = _PrivateConfig(kwargs["config"])
-        return super().partial(**kwargs)
+        partial = super().partial(**private(kwargs))
+        partial.__class__ = PrivatePartial  # Airflow has no hook for `expand()`
+        protect_default_args(partial.kwargs["dag"])
+        return partial
 
     def _do_render_template_fields(self, parent: Any, *args: Any, **kwargs: Any) -> None:
         """Airflow renders a mapped task through this, and not through `render_template_fields`."""

@@ -6,6 +6,7 @@ import pytest
 from airflow.sdk import DAG, XComArg, literal, task_group
 from airflow.sdk.definitions.xcom_arg import PlainXComArg
 
+from airflow_provider_pgreconcile.engine.errors import ConfigError
 from airflow_provider_pgreconcile.operators import PgReconcileOperator
 
 AUDIT = {"task_id": "audit", "source_conn_id": "a", "target_conn_id": "b", "tables": [{"source_table": "t"}]}
@@ -91,3 +92,57 @@ def test_what_the_author_maps_over_is_expanded(rendered, way):
             "group": lambda: task_group(lambda own: PgReconcileOperator(**AUDIT, vars=own)).expand(own=[given]),
         }[way]()
     assert rendered(dag.tasks[0]).vars == {"v": SECRET}
+
+
+def test_no_way_to_give_a_config_dict_stores_its_password(run_dag, dbs):
+    dbs.load("CREATE TABLE t (id int PRIMARY KEY)")
+    run = run_dag("config_dicts", config=dbs.settings(), source_conn_id=None, target_conn_id=None)
+    assert (run.state, list(run.tasks.values())) == ("success", ["success"] * len(run.tasks))
+    assert {"by_default", "expand 0", "expand_kwargs 0", "group.mapped 0"} <= run.tasks.keys()
+    assert "which may hold passwords" in run.metadata
+    assert dbs.source.cluster.password not in run.metadata + run.log
+
+
+def test_a_mapped_task_alone_protects_the_default_args():
+    with DAG("d", default_args={"config": {"databases": {"source": {"password": "hunter2"}}}}) as dag:
+        PgReconcileOperator.partial(task_id="audit").expand(name=["a"])
+    assert "hunter2" not in repr(dag.default_args)
+
+
+@pytest.mark.parametrize("output_dir", ["ftp://u:hunter2@h/{{ ds }}", "s3:/u:hunter2@b", literal("ftp://u:hunter2@h")])
+@pytest.mark.parametrize(
+    "define",
+    [
+        lambda own: PgReconcileOperator(**AUDIT, **own),
+        lambda own: PgReconcileOperator(**AUDIT, output_dir="runs", dag=DAG("e", default_args=own)),
+        lambda own: PgReconcileOperator.partial(**AUDIT, **own),
+        lambda own: PgReconcileOperator.partial(**AUDIT).expand(output_dir=[own["output_dir"]]),
+        lambda own: PgReconcileOperator.partial(**AUDIT).expand_kwargs([own]),
+        lambda own: task_group(lambda output_dir: PgReconcileOperator(**AUDIT, output_dir=output_dir)).expand_kwargs(
+            [own]
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Task .* was never mapped")
+def test_a_password_in_the_output_dir_argument_is_refused(define, output_dir):
+    with DAG("d"), pytest.raises(ConfigError, match="write the password as") as raised:
+        define({"output_dir": output_dir})
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "output_dir",
+    [
+        "ftp://u:${PASSWORD}@h/runs",
+        "ftp://u:{{ conn.ftp.password }}@h:${PORT}/runs",
+        "s3://store@bucket/{{ ts[:13] }}/a:b",
+        "{{ var.value.get('dir', 's3://store@bucket') }}",
+    ],
+)
+def test_an_output_dir_without_a_password_of_its_own_is_taken(output_dir):
+    assert PgReconcileOperator(**AUDIT, output_dir=output_dir).output_dir == output_dir
+
+
+def test_a_mapped_group_cannot_hand_on_a_config():
+    with DAG("d"), pytest.raises(ConfigError, match="map the operator itself"):
+        task_group(lambda config: PgReconcileOperator(**AUDIT, config=config)).expand(config=[{}])

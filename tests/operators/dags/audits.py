@@ -5,7 +5,7 @@ import os
 from datetime import timedelta
 from pathlib import Path
 
-from airflow.sdk import DAG, task, task_group
+from airflow.sdk import DAG, TaskGroup, task, task_group
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_provider_pgreconcile.operators import (
@@ -91,6 +91,14 @@ with DAG("impatient"):
 
 with DAG("by_default_args", default_args={key: value for key, value in audit.items() if key != "config"}):
     PgReconcileTaskGroup()
+
+with DAG("config_dicts", default_args=audit):
+    config = audit.get("config", {})
+    PgReconcileOperator(task_id="by_default")
+    PgReconcileOperator.partial(task_id="expand").expand(config=[config])
+    PgReconcileOperator.partial(task_id="expand_kwargs").expand_kwargs([{"config": config}])
+    with TaskGroup("group", default_args={"config": config}):
+        PgReconcileOperator.partial(task_id="mapped", default_args={"config": config}).expand(strict=[True])
 
 shared = {key: value for key, value in audit.items() if key not in ("target_conn_id", "output_dir")}
 devices = [{"target_conn_id": one, "output_dir": f"{audit.get('output_dir')}/{one}"} for one in ("device", "other")]
