@@ -21,7 +21,6 @@ from .engine.model import (
     Verdict,
     database_label,
 )
-from .engine.rows.rowset import filters_of
 from .engine.verdict import conclude
 from .engine.verdict.reasons import warning
 
@@ -96,8 +95,6 @@ def _by_pair(units: Sequence[Unit]) -> dict[Pair, Unit]:
 def _take(audit: Audit, waiting: dict[Pair, Unit], pair: Pair, method: Method | AggregateMethod | None) -> Unit | None:
     """The unit that an earlier result is about, unless that had other filters, as under another `--var`."""
     unit = waiting.get(pair)
-    if unit and method:
-        filters = filters_of(audit.config.entry_for(unit), audit.couples[pair.target].variables(unit))
-        if filters != method.filters:
-            return None
+    if unit and method and not audit.has_filters_of(unit, pair.target, method):
+        return None
     return waiting.pop(pair, None)

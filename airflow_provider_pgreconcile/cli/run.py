@@ -61,14 +61,15 @@ def _audit(options: Namespace) -> tuple[Report, Store]:
         result = (run_recheck if run.is_recheck else run_audit)(
             audit, run, only=options.table if options.config else ()
         )
-    return publish(result, store, config.keep_runs, commands=_next_commands(options, result, config.output_dir)), store
+    return publish(result, store, config.keep_runs, commands=_next_commands(options, result, config)), store
 
 
-def _next_commands(options: Namespace, result: AuditResult, output_dir: str) -> dict[str, str]:
+def _next_commands(options: Namespace, result: AuditResult, config: FullConfig) -> dict[str, str]:
     """There are none without a config, since its URLs may hold passwords."""
     if not options.config:
         return {}
-    own = [f"--config={options.config}", *(f"--var={name}={value}" for name, value in options.var)]
+    own = [f"--config={options.config}"]
+    own += [f"--var={name}={value}" for name, value in options.var if name not in config.masked_vars]
     own += [f"--target={name}" for name in options.target]
     chosen = [*own, *(f"--table={name}" for name in options.table)]  # a repair keeps to the tables of its run
     commands = {"Run the audit again": ["run", *chosen, *([f"--as-of={options.as_of}"] if options.as_of else [])]}
@@ -81,13 +82,16 @@ def _next_commands(options: Namespace, result: AuditResult, output_dir: str) -> 
             f"--run={result.run.id}",
             "--mode=upsert",
         ]
+    # The shell refuses such a command until its variable is set, whereas a placeholder would be taken for the value.
+    masked = "".join(f' --var={name}="${{VAR_{name}:?}}"' for name in dict(options.var) if name in config.masked_vars)
+    output_dir = config.output_dir
     from_anywhere = options.config.is_absolute() and (output_dir.startswith(("/", "~")) or "://" in output_dir)
     here = "" if from_anywhere else f"cd {shlex.quote(str(Path.cwd()))} && "
     # Control characters could act as the text is pasted.
     return {
         purpose: line
         for purpose, words in commands.items()
-        if (line := here + shlex.join(["pgreconcile", *words])).isprintable()
+        if (line := here + shlex.join(["pgreconcile", *words]) + masked).isprintable()
     }
 
 

@@ -21,7 +21,21 @@ from .couple import Couple
 from .errors import AuditError
 from .history import History
 from .lanes import attempt, side_by_side
-from .model import AggregateOutcome, AnyOutcome, Both, Failure, Plan, RowOutcome, Run, SchemaOutcome, Side, Unit
+from .model import (
+    AggregateMethod,
+    AggregateOutcome,
+    AnyOutcome,
+    Both,
+    Failure,
+    Method,
+    Plan,
+    RowOutcome,
+    Run,
+    SchemaOutcome,
+    Side,
+    Unit,
+    digest,
+)
 from .plan import Planner, merge_plans, restrict
 from .postgres.catalog import Catalog
 from .postgres.pool import Pool
@@ -32,6 +46,7 @@ from .row_step import RowStep
 from .rows.locate import Tuning
 from .rows.outvote import name_odd_ones
 from .rows.queries import Queries
+from .rows.rowset import filters_of
 from .rows.tools import Tools
 from .rows.workbench import Workbench
 from .schema.step import SchemaStep
@@ -148,7 +163,10 @@ class Audit:
         def rehearse(couple: Couple) -> list[RowOutcome]:
             found = {unit.pair(couple.target): attempt(partial(ask, couple, unit)) for unit in own[couple.target]}
             return [
-                RowOutcome(pair=pair, failure=one) if isinstance(one, Failure) else one for pair, one in found.items()
+                RowOutcome(pair=pair, failure=self.config.without_masked_values(one))
+                if isinstance(one, Failure)
+                else one
+                for pair, one in found.items()
             ]
 
         own = _by_target(units)
@@ -172,7 +190,29 @@ class Audit:
         with share_snapshot(self._pools[Side.SOURCE]) if shares else nullcontext() as shared:
             found = self.for_each_target(own, lambda couple: step(couple, own[couple.target], tools, shared, lanes))
         in_order = {target: iter(outcomes) for target, outcomes in found.items()}
-        return [[next(in_order[target]) for target in unit.targets] for unit in units]
+        return [[self._shown(unit, next(in_order[target])) for target in unit.targets] for unit in units]
+
+    def has_filters_of(self, unit: Unit, target: str, method: Method | AggregateMethod) -> bool:
+        filters = self._filters(unit, target)
+        return self._digest(filters) == method.filters_digest if method.filters_digest else filters == method.filters
+
+    def _shown(self, unit: Unit, outcome: AnyOutcome) -> AnyOutcome:
+        """A failure loses its masked values, and filters that have lost theirs get a digest."""
+        if not (method := getattr(outcome, "method", None)):
+            return outcome.model_copy(update={"failure": self.config.without_masked_values(outcome.failure)})
+        filters = self._filters(unit, outcome.pair.target)
+        if filters == method.filters:
+            return outcome
+        return outcome.model_copy(
+            update={"method": method.model_copy(update={"filters_digest": self._digest(filters)})}
+        )
+
+    def _filters(self, unit: Unit, target: str) -> Both[str | None]:
+        return filters_of(self.config.entry_for(unit), self.couples[target].variables(unit))
+
+    def _digest(self, filters: Both[str | None]) -> str:
+        """With the secret, or a masked value could be guessed from it."""
+        return digest(self.store.digest_key, *filters)
 
     def _tools(self, run: Run, now: datetime) -> Tools:
         self.store.check_started(run)

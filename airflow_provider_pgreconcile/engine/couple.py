@@ -73,7 +73,8 @@ class Couple:
 
     def comparison(self, unit: Unit, now: datetime) -> Comparison:
         pairing, variables = self.pairing(unit), self.variables(unit)
-        return Comparison(pairing, variables, now, build_fence(pairing, variables, self.catalogs, now))
+        fence = build_fence(pairing, variables, self.catalogs, now)
+        return Comparison(pairing, variables, now, fence, masked_vars=self.config.masked_vars)
 
     def pairing(self, unit: Unit) -> Pairing:
         entry, names, variables = self.config.entry_for(unit), self.names(unit), self.variables(unit)

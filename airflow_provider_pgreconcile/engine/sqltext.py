@@ -1,7 +1,7 @@
 """SQL as text. Every name and value enters a query through `quote_name` or `quote_text`."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 _TOKEN = re.compile(
     r"""
@@ -15,6 +15,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+_LITERAL = re.compile(r"[eE]?'|\$.|\d")
 
 
 def quote_name(*parts: str) -> str:
@@ -61,10 +62,26 @@ def var_names(condition: str) -> list[str]:
     return [token[2:-1] for token in tokens(condition) if token.startswith(":'")]
 
 
+def strings(sql: str) -> list[str]:
+    """The text of those in plain quotes."""
+    return [token[1:-1].replace("''", "'") for token in tokens(sql) if token.startswith("'")]
+
+
 def fill_vars(condition: str, values: Mapping[str, str]) -> str:
     # The blank keeps a value from fusing with what stands before it: after an E, backslashes would be escapes.
     parts = pieces(condition)
     return "".join(f" {quote_text(values[part[2:-1]])}" if part.startswith(":'") else part for part in parts)
+
+
+def without_literals(sql: str, mask: str, only: Collection[str] | None = None) -> str:
+    """With `mask` in place of each string and number, or of just these tokens."""
+    shown, is_masked = [], False
+    for piece in pieces(sql):
+        if is_masked and re.match(r"\w", piece):  # the rest of 0x1F or 1_000
+            continue
+        is_masked = bool(_LITERAL.match(piece)) and (only is None or piece in only)
+        shown.append(mask if is_masked else piece)
+    return "".join(shown)
 
 
 def check_condition(condition: str) -> str:

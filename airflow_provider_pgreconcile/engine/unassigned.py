@@ -23,7 +23,11 @@ def count_unassigned(config: Config, units: Sequence[Unit], source: Catalog) -> 
     for table, positions in entries.items():
         if query := _query(config, table, sorted(positions)):
             answer = attempt(partial(source.ask, query))
-            outcome = {"failure": answer} if isinstance(answer, Failure) else {"rows": answer[0][0][0]}
+            outcome = (
+                {"failure": config.without_masked_values(answer)}
+                if isinstance(answer, Failure)
+                else {"rows": answer[0][0][0]}
+            )
             found.append(Unassigned.model_validate({"table": str(table), **outcome}))
     return found
 

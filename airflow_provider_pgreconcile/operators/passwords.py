@@ -78,7 +78,7 @@ def _check_output_dir(output_dir: object) -> None:
     """As a templated argument, it cannot be kept from being stored."""
     text = getattr(output_dir, "value", output_dir)  # of `literal()`
     if isinstance(text, str | os.PathLike | ObjectStoragePath) and may_hold_password(
-        _FILLED_IN_LATER.sub("", str(text))
+        _FILLED_IN_LATER.sub("0", str(text))
     ):
         raise ConfigError(
             "output_dir holds a password, or what looks like one, and Airflow would store this argument. Name a "

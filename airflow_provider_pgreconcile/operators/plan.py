@@ -8,7 +8,8 @@ from ..engine.errors import AuditError
 from .base import AuditOperator, raise_failure
 
 if TYPE_CHECKING:
-    from ..engine.model import Unit
+    from ..engine.config import Config
+    from ..engine.model import Plan, Unit
 
 PLAN_KEY = "plan"
 _CHECKS_KEY = "aggregate_checks"
@@ -35,6 +36,7 @@ class PgReconcilePlanOperator(AuditOperator):
             with self.open_audit(run, self.targets_to_audit(context)) as audit:
                 audit.store.start(run)
                 plan = audit.count_unassigned(audit.plan(run))
+            plan = self._without_private_vars(plan, audit.config)
             failures = [failure for failure in plan.target_failures.values() if not audit.config.excuses(failure)]
         except AuditError as error:
             plan = Plan(run=run, failure=Failure.of(error))
@@ -48,6 +50,18 @@ class PgReconcilePlanOperator(AuditOperator):
         self.log.info("Planned %d table pair(s) and %d aggregate check(s) for run %s.", pairs, checks, run.id)
         context["ti"].xcom_push(key=_CHECKS_KEY, value=_items(plan.checks, audit.config.is_fleet))
         return _items(plan.units, audit.config.is_fleet)
+
+    def _without_private_vars(self, plan: Plan, config: Config) -> Plan:
+        """Units go into XCom and rendered fields, so they keep just the vars that a template may have made.
+
+        Each task reads the others for itself: the masked ones, and those from the config or the environment.
+        """
+        given = {name: str(value) for name, value in (self.vars or {}).items() if name not in config.masked_vars}
+
+        def shared(unit: Unit) -> Unit:
+            return unit.model_copy(update={"slice": dict(sorted(unit.slice.items() & given.items()))})
+
+        return plan.model_copy(update={"units": [*map(shared, plan.units)], "checks": [*map(shared, plan.checks)]})
 
 
 class _Items(BaseOperator):

@@ -36,6 +36,10 @@ def fresh(text):
     return text.encode().decode()
 
 
+def group(body):
+    return task_group(group_id="each")(body)
+
+
 def upstream():
     return XComArg(PgReconcileOperator(task_id="up"))
 
@@ -89,7 +93,7 @@ def test_what_the_author_maps_over_is_expanded(rendered, way):
             "expand": lambda: PgReconcileOperator.partial(**AUDIT).expand(vars=[given]),
             "expand_kwargs": lambda: PgReconcileOperator.partial(**AUDIT).expand_kwargs([{"vars": given}]),
             "config": lambda: PgReconcileOperator.partial(**AUDIT).expand(config=[{"vars": given}]),
-            "group": lambda: task_group(lambda own: PgReconcileOperator(**AUDIT, vars=own)).expand(own=[given]),
+            "group": lambda: group(lambda own: PgReconcileOperator(**AUDIT, vars=own)).expand(own=[given]),
         }[way]()
     assert rendered(dag.tasks[0]).vars == {"v": SECRET}
 
@@ -98,7 +102,7 @@ def test_no_way_to_give_a_config_dict_stores_its_password(run_dag, dbs):
     dbs.load("CREATE TABLE t (id int PRIMARY KEY)")
     run = run_dag("config_dicts", config=dbs.settings(), source_conn_id=None, target_conn_id=None)
     assert (run.state, list(run.tasks.values())) == ("success", ["success"] * len(run.tasks))
-    assert {"by_default", "expand 0", "expand_kwargs 0", "group.mapped 0"} <= run.tasks.keys()
+    assert {"by_default", "expand", "expand_kwargs", "group.mapped"} == {name.split()[0] for name in run.tasks}
     assert "which may hold passwords" in run.metadata
     assert dbs.source.cluster.password not in run.metadata + run.log
 
@@ -118,9 +122,7 @@ def test_a_mapped_task_alone_protects_the_default_args():
         lambda own: PgReconcileOperator.partial(**AUDIT, **own),
         lambda own: PgReconcileOperator.partial(**AUDIT).expand(output_dir=[own["output_dir"]]),
         lambda own: PgReconcileOperator.partial(**AUDIT).expand_kwargs([own]),
-        lambda own: task_group(lambda output_dir: PgReconcileOperator(**AUDIT, output_dir=output_dir)).expand_kwargs(
-            [own]
-        ),
+        lambda own: group(lambda output_dir: PgReconcileOperator(**AUDIT, output_dir=output_dir)).expand_kwargs([own]),
     ],
 )
 @pytest.mark.filterwarnings("ignore:Task .* was never mapped")
@@ -135,6 +137,7 @@ def test_a_password_in_the_output_dir_argument_is_refused(define, output_dir):
     [
         "ftp://u:${PASSWORD}@h/runs",
         "ftp://u:{{ conn.ftp.password }}@h:${PORT}/runs",
+        "{{ params.scheme }}://store@bucket",
         "s3://store@bucket/{{ ts[:13] }}/a:b",
         "{{ var.value.get('dir', 's3://store@bucket') }}",
     ],
@@ -145,4 +148,16 @@ def test_an_output_dir_without_a_password_of_its_own_is_taken(output_dir):
 
 def test_a_mapped_group_cannot_hand_on_a_config():
     with DAG("d"), pytest.raises(ConfigError, match="map the operator itself"):
-        task_group(lambda config: PgReconcileOperator(**AUDIT, config=config)).expand(config=[{}])
+        group(lambda config: PgReconcileOperator(**AUDIT, config=config)).expand(config=[{}])
+
+
+def test_a_group_stores_neither_a_masked_var_nor_what_a_param_asks_for(run_dag, dbs):
+    dbs.load("CREATE TABLE t AS SELECT 1 AS id, '9800000101' AS phone, '${SECRET}' AS note")
+    table = {"source_table": "t", "column_settings": {"phone": {"mask": True}}, "min_rows": 1}
+    table |= {"source_where": "phone = :'p'", "target_where": "note = :'n'"}
+    given = {"p": "${PHONE}", "n": "{{ dag_run.conf.n }}"}
+    options = ["--conf", '{"n": "${SECRET}"}']
+    run = run_dag("group", {"PHONE": "9800000101", "SECRET": "hunter2"}, options, tables=[table], vars=given)
+    assert (run.state, run.summary["verdict"]) == ("success", "pass")
+    stored = run.metadata + run.log + "".join(path.read_text() for path in run.folder.glob("*.*"))
+    assert ("9800000101" in stored, "hunter2" in stored) == (False, False)

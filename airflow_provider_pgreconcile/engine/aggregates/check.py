@@ -60,7 +60,7 @@ class AggregateCheck:
         gaps, earlier = trend.gaps(self._tools.now), self._tools.history.memory.gaps.get(scope)
         return AggregateOutcome(
             pair=self._pair,
-            method=method,
+            method=self._query.shown_method(),
             groups=+self._states,
             one_sided=self._one_sided,
             trends=list(trend.warnings(earlier.merge(gaps) if earlier else gaps)),
@@ -149,7 +149,8 @@ class AggregateCheck:
 
         def compare() -> RowOutcome:
             off = Both.of(lambda side: self._query.rows_of(side, self._off))
-            comparison = Comparison(couple.pairing(unit), couple.variables(unit), tools.now, within=off)
+            pairing, variables = couple.pairing(unit), couple.variables(unit)
+            comparison = Comparison(pairing, variables, tools.now, within=off, masked_vars=couple.config.masked_vars)
             queries = Queries(comparison, couple.servers, tools.store.digest_key, tools.secret)
 
             def run(reader: Reader) -> RowOutcome:

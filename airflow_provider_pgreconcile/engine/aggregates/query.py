@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 from ..config import Measure
 from ..couple import Couple
@@ -15,6 +16,7 @@ from ..pairing import ColumnPair
 from ..postgres.forms import Form, column_form
 from ..postgres.pool import on_both_sides
 from ..postgres.tables import Column
+from ..rows.comparison import shown_sql
 from ..rows.rowset import RowSet
 from ..sqltext import fill_vars, is_among, quote_name
 from . import rounding
@@ -34,6 +36,7 @@ class AggregateQuery:
     def __init__(self, couple: Couple, unit: Unit, as_of: datetime, now: datetime | None = None) -> None:
         self._check = check = couple.config.check_for(unit)
         self._variables = couple.variables(unit)
+        self._masked_vars = couple.config.masked_vars
         self._pairing = couple.pairing(unit)
         self._rows = RowSet(self._pairing, self._variables, now)
         self.keys = [self._column(name, "group_by") for name in check.group_by]
@@ -70,7 +73,13 @@ class AggregateQuery:
             conditions.append(is_among(own, groups))
         return " AND ".join(conditions)
 
+    def shown_method(self) -> AggregateMethod:
+        method, shown = self.method(), partial(shown_sql, self._rows, self._masked_vars)
+        measures = {name: shown(sql) for name, sql in method.measures.items()}
+        return method.model_copy(update={"measures": measures, "filters": shown(method.filters)})
+
     def method(self) -> AggregateMethod:
+        """It may hold masked values."""
         return AggregateMethod(
             measures={name: self._expressions(measure) for name, measure in self._check.measures.items()},
             tolerances={gauge.name: text for gauge in self.gauges if (text := gauge.describe_tolerance())},

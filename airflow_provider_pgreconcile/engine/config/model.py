@@ -10,11 +10,13 @@ from typing import TypeVar
 from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
 from ..errors import ConfigError
+from ..findings import MASK
 from ..model import Failure, Side, Unit
-from ..sqltext import has_subquery
+from ..sqltext import has_subquery, strings, var_names
 from .accept import Accept
 from .aggregates import AggregateEntry
 from .databases import Databases, Target
+from .masks import sql_with_masks
 from .tables import PairedTables, Policy, RepairPolicy, RowPolicy, TableEntry
 from .values import Duration, Flag, Text
 
@@ -67,6 +69,27 @@ class Config(RowPolicy, RepairPolicy):
     @cached_property
     def has_subqueries(self) -> bool:
         return any(map(has_subquery, self.sql))
+
+    @cached_property
+    def masked_vars(self) -> set[str]:
+        """Their values are shown nowhere."""
+        return {name for sql in self._sql_with_masks for name in var_names(sql)}
+
+    def without_masked_values(self, failure: Failure | None) -> Failure | None:
+        """Postgres quotes a literal that does not suit its column."""
+        if failure is None:
+            return None
+        values = {text for sql in self._sql_with_masks for text in strings(sql)}
+        values |= {own.vars[name] for own in self.targets.values() for name in self.masked_vars}
+        message = failure.message
+        for value in values:
+            message = message.replace(f'"{value}"', f'"{MASK}"')
+        return failure.model_copy(update={"message": message})
+
+    @cached_property
+    def _sql_with_masks(self) -> list[str]:
+        masked = self._masked_names()
+        return [sql for entry in (*self.tables, *self.aggregates) for sql in sql_with_masks(entry, masked)]
 
     @model_validator(mode="after")
     def _pass_policy_to_tables(self) -> Config:

@@ -43,6 +43,7 @@ class AggregateMethod(Record):
     group_by: list[str]
     window: str | None
     filters: Both[str | None]
+    filters_digest: str | None = None  # where the filters are masked, so that a recheck can still tell them apart
 
 
 class AggregateOutcome(Outcome):

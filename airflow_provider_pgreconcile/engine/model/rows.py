@@ -35,6 +35,7 @@ class Method(Record):
     allow_missing: list[Side] = []
     until: str | None = None
     masked: list[str] = []
+    filters_digest: str | None = None  # where the filters are masked, so that a recheck can still tell them apart
 
 
 class Tally(Record):

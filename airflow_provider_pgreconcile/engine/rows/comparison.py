@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
+from typing import Any
 
 from .. import normalizers
 from ..config import ColumnSettings
 from ..errors import AuditError
+from ..findings import MASK
 from ..model import Both, Method, Scope, Severity, Shard, Side, digest
 from ..pairing import ColumnPair, Pairing
 from ..postgres.forms import Form, Scale, column_form
+from ..sqltext import quote_text, without_literals
 from .fence import FRESH, Fence
 from .rowset import RowSet, all_of
 
@@ -42,11 +46,13 @@ class Comparison(RowSet):
         now: datetime | None = None,
         fence: Fence | None = None,
         within: Both[str] | None = None,
+        masked_vars: Collection[str] = (),
     ) -> None:
         super().__init__(pairing, variables, now, within)
         if not pairing.compared:
             raise AuditError("The two tables have no column to compare. Pair their columns with column_mapping.")
         self.fence = fence
+        self._masked_vars = masked_vars
         self.keyless = not pairing.key
         self.fields = [self._field(pair) for pair in pairing.compared]
         self.key = self.fields if self.keyless else self.fields[: len(pairing.key)]
@@ -76,17 +82,18 @@ class Comparison(RowSet):
         return self.keyless or (self.pairing.unique_key(side) is not None and not merges)
 
     def method(self) -> Method:
+        shown = partial(shown_sql, self, self._masked_vars)
         return Method(
             key=[pair.name for pair in self.pairing.key],
             key_origin=self.pairing.key_origin,
             columns=[field.name for field in self.fields],
             serial_columns=[pair.name for pair in self.pairing.values if pair.serial],
             normalizers={field.name: rule for field in self.fields if (rule := describe_rules(field.settings))},
-            filters=self.filters,
+            filters=shown(self.filters),
             gravest=self.gravest,
             masked=[field.name for field in self.fields if field.settings.mask],
-            computed=self.computed,
-            deleted_when=self.deleted,
+            computed={name: shown(sql) for name, sql in self.computed.items()},
+            deleted_when=shown(self.deleted),
             allow_missing=self.may_lack,
             until=self.fence.description if self.fence else None,
         )
@@ -125,6 +132,18 @@ class Comparison(RowSet):
             raise AuditError(f"'{field.name}' has a tolerance, which only numbers and times can have. Remove it.")
         if scale is Scale.TIME and field.settings.relative_tolerance is not None:
             raise AuditError(f"'{field.name}' holds times. Use tolerance, in seconds, in place of relative_tolerance.")
+
+
+def shown_sql(rows: RowSet, masked_vars: Collection[str], both: Both[Any]) -> Both[Any]:
+    """SQL that reads a masked column may hold its values, so it loses its literals. Other SQL loses the masked vars."""
+    values = {quote_text(value) for name, value in rows.variables.items() if name in masked_vars}
+
+    def shown(sql: str | None) -> str | None:
+        if not (sql and (rows.pairing.masked or values)):
+            return sql
+        return without_literals(sql, MASK, None if rows.pairing.masked & rows.pairing.names_read_by(sql) else values)
+
+    return both.map(shown)
 
 
 def describe_rules(settings: ColumnSettings) -> str:

@@ -104,7 +104,7 @@ def methods(result: AuditResult) -> list[tuple[Method, list[TableResult]]]:
     alike: dict[tuple[str, str], tuple[Method, list[TableResult]]] = {}
     for table in result.tables:
         if method := table.rows.method:
-            shared = table.pair.tables, method.model_dump_json(exclude={"filters", "until"})
+            shared = table.pair.tables, method.model_dump_json(exclude={"filters", "filters_digest", "until"})
             alike.setdefault(shared, (method, []))[1].append(table)
     return list(alike.values())
 
