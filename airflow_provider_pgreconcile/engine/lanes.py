@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -33,5 +34,13 @@ def attempt(work: Callable[[], T]) -> T | Failure:
     except OSError as error:
         return Failure(message=f"Cannot keep temporary files: {error.strerror}. Set TMPDIR to a disk with room.")
     except Exception as error:
-        log.exception("Unexpected error")
+        log.error("Unexpected error\n%s", trace_of(error))
         return Failure(message=f"Unexpected {type(error).__name__}. This is a bug: please report it with the log.")
+
+
+def trace_of(error: BaseException) -> str:
+    """A traceback without the errors' messages, which may quote a row."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return "\n".join("".join(traceback.format_tb(one.__traceback__)) + type(one).__name__ for one in reversed(chain))

@@ -25,6 +25,17 @@ _REMEDIES = {
     "57014": "If the query ran out of time, raise statement_timeout.",
 }
 _ROW_SECURITY = "Give the role BYPASSRLS or, to compare just the rows that it sees, set allow_row_security."
+# Files and functions of Postgres whose errors are about rights, the server or the shape of a query, and name only what
+# is in the catalog. An error's code would not do, since a function or a foreign server can give any code to any words.
+_BLIND_TO_VALUES = {
+    *("aclchk.c", "rls.c", "sequence.c", "utility.c"),  # rights, and read-only transactions
+    *("postgres.c", "deadlock.c", "lmgr.c", "predicate.c", "snapmgr.c"),  # timeouts, shutdowns, locks and conflicts
+    *("md.c", "buffile.c", "bufmgr.c", "mcxt.c", "aset.c", "dsm_impl.c", "FileWrite", "FileWriteV"),  # disk and memory
+    *("execUtils.c", "execReplication.c", "plancat.c", "rewriteHandler.c"),  # what cannot be read or written
+    *("nodeSubplan.c", "parse_collate.c", "check_collation_set"),  # a subquery of many rows, and collations that clash
+    *("connect_pg_server", "GetUserMapping"),  # the way to a foreign server
+}
+_SEE_THE_LOG = "The server's log has the full message, which may quote a value."
 
 
 def connection_fault(database: str, error: psycopg.Error) -> ConnectionFailedError:
@@ -36,7 +47,11 @@ def connection_fault(database: str, error: psycopg.Error) -> ConnectionFailedErr
 
 def query_fault(database: str, error: psycopg.Error) -> AuditError:
     label, state, diagnosis = database_label(database), error.sqlstate or "08", error.diag
-    cause = diagnosis.message_primary or str(error).splitlines()[0]
+    if _quotes_no_value(error):
+        cause, hint = diagnosis.message_primary or str(error).splitlines()[0], diagnosis.message_hint or ""
+    else:
+        place = "a literal or a var" if diagnosis.statement_position else "a row's value or a filter"
+        cause, hint = f"{name_of_error(error)} ({state})" + f" in {place}" * state.startswith("22"), _SEE_THE_LOG
     # A foreign table's own connection fails with the same codes, but as a mere error.
     if diagnosis.severity_nonlocalized in ("FATAL", "PANIC") or (
         state.startswith("08") and diagnosis.severity_nonlocalized != "ERROR"
@@ -48,11 +63,21 @@ def query_fault(database: str, error: psycopg.Error) -> AuditError:
         return StaleSnapshotError(f"The {label} gave up a query: {cause}. On a standby, turn hot_standby_feedback on.")
     if diagnosis.source_function == "ImportSnapshot":
         return StaleSnapshotError("The session that holds the shared snapshot has gone.")
-    if state.startswith("22") and not diagnosis.statement_position:
-        cause = f"{name_of_error(error)} in a row's value or a filter"  # Postgres' own words would quote the value
     remedy = _ROW_SECURITY if diagnosis.source_function == "check_enable_rls" else _REMEDIES.get(state)
     kind = BadValueError if state.startswith(("22", "23")) else AuditError
-    return kind(f"The {label} refused a query: {cause}. {remedy or diagnosis.message_hint or ''}".strip())
+    return kind(f"The {label} refused a query: {cause}. {remedy or hint}".strip())
+
+
+def _quotes_no_value(error: psycopg.Error) -> bool:
+    """Whether its message and hint are known to be safe. Its detail and context are never shown."""
+    diagnosis = error.diag
+    if isinstance(error, psycopg.DataError):
+        return False
+    if not diagnosis.source_file:  # from libpq or a pooler
+        return True
+    # Under a context, the position is in a text that was parsed along the way, which may be a row's.
+    points_at_the_query = bool(diagnosis.statement_position) and not diagnosis.context
+    return points_at_the_query or not _BLIND_TO_VALUES.isdisjoint((diagnosis.source_file, diagnosis.source_function))
 
 
 def name_of_error(error: psycopg.Error) -> str:

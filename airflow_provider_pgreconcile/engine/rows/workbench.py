@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 _MEMORY_LIMIT = "220MB"
 _MOST_THREADS = 4  # each needs buffers of its own within that limit
+_REMEDY = "Unless a file of an earlier run is damaged, this is a bug: please report it."
 
 
 class Desk:
@@ -36,8 +37,9 @@ class Desk:
         try:
             return self.cursor.execute(sql).fetchall()
         except duckdb.Error as error:
-            # Later lines of DuckDB's message may quote rows.
-            cause = str(error).splitlines()[0]
+            # Only a first line about memory or files is sure to quote no row.
+            is_safe = isinstance(error, duckdb.OutOfMemoryException | duckdb.IOException)
+            cause = str(error).splitlines()[0] if is_safe else f"DuckDB raised {type(error).__name__}. {_REMEDY}"
             raise next(iter(self.faults), AuditError(f"Cannot classify the fetched rows: {cause}")) from None
 
 
