@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from ..model import Label
 from ..names import fold
-from ..sqltext import quote_name
+from ..sqltext import quote_name, quote_text
 from .tables import Column
 from .types import Kind, Type
 
@@ -128,6 +128,8 @@ def _scalar(x: str, mine: str, theirs: str) -> Form:
         return Form(f"{x}::macaddr8::text")
     if both & _JSON and both <= _JSON | _STRINGS:
         return Form(f"{x}::text", is_json=True)
+    if "xml" in both and both <= {"xml", *_STRINGS}:
+        return _xml(x, mine)
     if mine in _STRINGS and theirs in _SPELLINGS:
         return Form(_SPELLINGS[theirs].format(x=f'({x}::text COLLATE "C")'), merges=True)
     if mine in _CATALOG_OF and theirs == mine:
@@ -144,6 +146,28 @@ _SPELLINGS = {
     "inet": "CASE WHEN {x} LIKE '%/%' THEN {x} WHEN {x} LIKE '%:%' THEN {x} || '/128' "
     "WHEN {x} LIKE '%.%.%.%' THEN {x} || '/32' ELSE {x} END",
 }
+
+
+def _xml(x: str, mine: str) -> Form:
+    """As a dump carries it, which a cast to text does not. Each dump takes one more newline off the front."""
+    if mine == "xml":
+        return Form(f"ltrim(textin(xml_out({x})), chr(10))")
+    # Text need not be XML, so it cannot be cast. These steps do to its declaration what `xml_out` does.
+    value = f'({x}::text COLLATE "C")'
+    for pattern, replacement in _XML_STEPS:
+        value = f"regexp_replace({value}, {quote_text(pattern)}, {quote_text(replacement)})"
+    return Form(value, merges=True)
+
+
+_XML_STEPS = (
+    (
+        r"""^<\?xml\s+version\s*=\s*["']([^"']*)["'](?:\s+encoding\s*=\s*["'][^"']*["'])?"""
+        r"""(?:\s+standalone\s*=\s*["'](yes|no)["'])?\s*\?>""",
+        r'<?xml version="\1" standalone="\2"?>',
+    ),
+    (r'^(<\?xml version="[^"]*") standalone=""', r"\1"),
+    (r'^(<\?xml version="1\.0"\?>)?\n*', ""),
+)
 
 
 def _float(x: str, mine: str, theirs: str) -> Form:
@@ -196,7 +220,7 @@ def _print_alike(mine: Type, theirs: Type) -> bool:
     """Whether Postgres' own text for the two is canonical already, or else is all there is to compare."""
     if mine.name and theirs.name:
         both = {mine.name, theirs.name}
-        respelt = {*_FLOATS, *_JSON, *_CATALOG_OF, "numeric", "bpchar"}
+        respelt = {*_FLOATS, *_JSON, *_CATALOG_OF, "numeric", "bpchar", "xml"}
         return both <= _INTEGERS or (len(both) == 1 and not both & respelt)
     parts = _paired_parts(mine, theirs)
     if parts is None:

@@ -1,5 +1,6 @@
 """Pairs of values whose types may differ. Each pair is tried as a value and as a key."""
 
+import psycopg
 import pytest
 
 TYPES = """
@@ -9,6 +10,7 @@ CREATE TYPE spot AS (name char(5), cost numeric, seen timestamp);
 CREATE TYPE spot_tz AS (seen timestamptz, name text, cost float8);
 CREATE TYPE form AS (answers json, spots spot[]); CREATE TYPE form_b AS (answers jsonb, spots spot_tz[]);
 CREATE TYPE span AS RANGE (subtype = float8);
+CREATE DOMAIN sheet AS xml; CREATE TYPE filed AS (n int, sheets sheet[]);
 CREATE EXTENSION hstore;
 """
 UUID = "5d1c7a52-90be-4c3f-8a11-0e6f2b9d4c70"
@@ -67,6 +69,14 @@ PAIRS = [
     ("spot", "(a,1.50,2024-01-01)", "spot_tz", '("2024-01-01 00:00+00",a,1.5)', '("2024-01-01 00:00+00",a,)'),
     ("spot", "(,,)", "spot", "(,,)", None),
     ("form", '("[1.0 ]","{""(a,2.0,)""}")', "form_b", '([1],"{""(,a,2)""}")', '([1],"{""(,a,3)""}")'),
+    ("xml", '<?xml version="1.0" encoding="UTF-8"?>\n\n<a/>', "sheet", "<a/>", "<a />"),
+    ("xml", "<?xml version='1.1' encoding='UTF-8'?><a/>", "xml", '<?xml version="1.1"?><a/>', "<a/>"),
+    ("xml", '<?xml version="1.0" standalone="no"?><a/>', "text", "<?xml version='1.0' standalone='no' ?><a/>", "<a/>"),
+    ("xml", '<?xml version="1.0"?>', "xml", "", None),
+    ("varchar", '<?xml version="1.0"?>\n<a/>', "xml", "<a/>", "<a/>\n"),
+    ("xml", "<a/>", "text", "<a/>", "<a"),
+    ("xml[]", '{"\n\n<a/>",NULL}', "text[]", """{"<?xml version='1.0'?><a/>",NULL}""", '{<a/>,""}'),
+    ("filed", '(1,"{""\n\n<a/>""}")', "filed", "(1,{<a/>})", "(1,{<b/>})"),
     ("int4[]", "{1}", "text", "{1}", "1"),
 ]
 
@@ -129,3 +139,33 @@ def test_every_built_in_type_can_be_a_value_and_a_key(make_databases):
     keyed, keyless = dbs.audit(), dbs.audit({"source_table": "t", "exclude_columns": "id"})
     assert len(keyed.table.rows.method.columns) > 150
     assert keyed.counts == keyless.counts == {"same": 1, "only_in_source": 1}
+
+
+DOCUMENTS = [
+    declaration + gap + "<a>é</a>\n"
+    for declaration in (
+        "",
+        '<?xml version="1.0" encoding="UTF-8"?>',
+        "<?xml\nversion = '1.1'  encoding='latin1' ?>",
+        "<?xml version='1.0' encoding='UTF-8' standalone='yes'?>",
+        '<?xml-stylesheet href="a"?>',
+    )
+    for gap in ("", "\n", "\n\n\n", "\r\n", " \n")
+]
+
+
+def test_xml_agrees_with_its_copy_after_any_number_of_dumps(make_databases, versions):
+    table = "CREATE TABLE t (id int PRIMARY KEY, x xml, many xml[], one filed, printed {0}, stored {0})"
+    dbs = make_databases(versions).load(TYPES, table.format("xml"), table.format("text"))
+    rows = f"unnest(ARRAY[{', '.join(map(literal, DOCUMENTS))}]::xml[]) WITH ORDINALITY u (x, id)"
+    dbs.source.sql(f"INSERT INTO t SELECT id, x, ARRAY[x], ROW(1, ARRAY[x])::filed, x, x FROM {rows}")
+    sender = dbs.source
+    for _ in range(3):
+        with psycopg.connect(sender.url) as connection, connection.cursor().copy("COPY t TO STDOUT") as copy:
+            dump = b"".join(copy)
+        dbs.target.sql("TRUNCATE t")
+        with psycopg.connect(dbs.target.url) as connection, connection.cursor().copy("COPY t FROM STDIN") as copy:
+            copy.write(dump)
+        dbs.target.sql(f"UPDATE t SET stored = u.x::text FROM {rows} WHERE u.id = t.id")
+        assert dbs.audit().counts == {"same": len(DOCUMENTS)}
+        sender = dbs.target
