@@ -13,6 +13,7 @@ from ..errors import AuditError
 from ..model import TableName
 from ..sqltext import quote_text
 from .pool import Pool, again_if_lost
+from .serials import Serials, find_serials, serials_queries
 from .session import Rows
 from .tables import FAMILY, Column, Table, UniqueKey
 from .types import TYPES_QUERY, Type, build_type
@@ -61,12 +62,7 @@ _TABLES_QUERY = f"""
 SELECT n.nspname::text, c.relname::text, c.relkind::text, {LAYOUT.format(table="c.oid")},
     has_table_privilege(c.oid, 'SELECT'), size.rows::int8, size.bytes::int8, size.stored_here,
     array_to_json(ARRAY(
-        SELECT json_build_array(attname, atttypid, format_type(atttypid, atttypmod), attnotnull,
-            attidentity <> '' OR atthasdef AND EXISTS (
-                SELECT FROM pg_attrdef ad
-                JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = ad.oid
-                JOIN pg_class s ON d.refclassid = 'pg_class'::regclass AND s.oid = d.refobjid AND s.relkind = 'S'
-                WHERE ad.adrelid = c.oid AND ad.adnum = attnum))
+        SELECT json_build_array(attname, atttypid, format_type(atttypid, atttypmod), attnotnull)
         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)),
     array_to_json(ARRAY(
         SELECT json_build_array(array_agg(a.attname ORDER BY k.position), i.indisprimary,
@@ -165,9 +161,11 @@ class Catalog:
             if wanted := set(names) - self.tables.keys():
                 oids = oids_of(wanted)
                 used = f"SELECT atttypid FROM pg_attribute WHERE attrelid IN ({oids}) AND attnum > 0 AND atttypid > 0"
-                tables, types = self.read(_TABLES_QUERY.format(tables=oids), TYPES_QUERY.format(types=used))
-                built = _types(types)
-                self.tables = self.tables | {table.name: table for table in (_table(row, built) for row in tables)}
+                tables, types, *numbering = self.read(
+                    _TABLES_QUERY.format(tables=oids), TYPES_QUERY.format(types=used), *serials_queries(oids)
+                )
+                described = map(partial(_table, types=_types(types), serials=find_serials(*numbering)), tables)
+                self.tables = self.tables | {table.name: table for table in described}
 
     def types_of(self, expressions: Sequence[str], relation: str) -> list[tuple[Type, str]]:
         """The type of each expression over that relation's rows, with its name. No row is read."""
@@ -183,8 +181,13 @@ def _types(rows: Rows) -> dict[str, Type]:
     return {oid: build_type(oid, by_oid) for oid in by_oid}
 
 
-def _table(row: tuple[Any, ...], types: dict[str, Type]) -> Table:
-    schema, table, kind, layout, granted, rows, size, stored_here, columns, keys = row
-    by_name = {name: Column(name, types[oid], *rest) for name, oid, *rest in columns}
-    unique_keys = [UniqueKey(*key) for key in keys]
-    return Table(TableName(schema, table), kind, layout, granted, rows, size, stored_here, by_name, unique_keys)
+def _table(row: tuple[Any, ...], types: dict[str, Type], serials: Serials) -> Table:
+    schema, relation, kind, layout, granted, rows, size, stored_here, columns, keys = row
+    table = TableName(schema, relation)
+    by_name = {
+        name: Column(
+            name, types[oid], declared, required, (table, name) in serials, sequences=serials.get((table, name), ())
+        )
+        for name, oid, declared, required in columns
+    }
+    return Table(table, kind, layout, granted, rows, size, stored_here, by_name, [UniqueKey(*key) for key in keys])

@@ -18,6 +18,7 @@ class Column:
     not_null: bool
     serial: bool
     expression: str | None = None  # of a column that the config computes
+    sequences: tuple[TableName, ...] = ()  # whose very numbers a serial holds
 
 
 @dataclass(frozen=True)

@@ -6,25 +6,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
 
-from ..model import Drift, Pair, Side
+from ..model import Drift, Pair, Side, TableName
 from ..postgres.catalog import Catalog
-from ..postgres.sequences import Counter, counters_of
+from ..postgres.sequences import Counter, counters_of, numbering_a_column
 from ..postgres.tables import Table
 from ..sqltext import quote_name
 from .definitions import NOT_PART_OF_ANOTHER_OBJECT, SchemaObject
 
 _REMEDY = "Move it with setval or, for a logical replica, set check_sequences: false"
-# Those that no column of numbers calls, such as the one behind invoice numbers. Only the source's can vouch for them.
-_FREE_SEQUENCES_QUERY = f"""
+_SEQUENCES_QUERY = f"""
 SELECT n.nspname::text, o.relname::text, seqincrement * (NOT seqcycle)::int,
        (SELECT relname::text FROM pg_depend JOIN pg_class t ON (t.tableoid, t.oid) = (refclassid, refobjid)
         WHERE (classid, objid, deptype) = (o.tableoid, o.oid, 'a')),
        has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(o.oid, 'SELECT'), pg_is_in_recovery()
 FROM pg_sequence JOIN pg_class o ON o.oid = seqrelid JOIN pg_namespace n ON n.oid = o.relnamespace
-WHERE o.relpersistence <> 't' AND {NOT_PART_OF_ANOTHER_OBJECT} AND o.oid NOT IN (
-    SELECT refobjid FROM pg_attrdef ad JOIN pg_depend ON (classid, objid) = ('pg_attrdef'::regclass, ad.oid)
-    JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) JOIN pg_type t ON t.oid = atttypid
-    WHERE refclassid = 'pg_class'::regclass AND typcategory = 'N' AND pg_get_expr(adbin, adrelid) LIKE 'nextval(%')"""
+WHERE o.relpersistence <> 't' AND {NOT_PART_OF_ANOTHER_OBJECT}"""
 
 
 def lagging_sequences(pair: Pair, table: Table, catalog: Catalog) -> list[Drift]:
@@ -44,10 +40,15 @@ def lagging_sequences(pair: Pair, table: Table, catalog: Catalog) -> list[Drift]
 
 
 def free_sequences(catalog: Catalog, wanted: Callable[[str], bool], side: Side) -> list[SchemaObject]:
-    """A definition is how far the sequence has come, or empty if the role may not read that."""
-    [rows] = catalog.read(_FREE_SEQUENCES_QUERY)
+    """Those that number no column, such as the one behind invoice codes. Only the source's can vouch for them.
+
+    A definition is how far the sequence has come, or empty if the role may not read that.
+    """
+    [rows] = catalog.read(_SEQUENCES_QUERY)
+    taken = numbering_a_column({TableName(*row[:2]) for row in rows}, catalog) if rows else set()
+    free = (row for row in rows if wanted(row[0]) and TableName(*row[:2]) not in taken)
     queries = {}
-    for schema, name, step, owner, may_read, is_standby in (row for row in rows if wanted(row[0])):
+    for schema, name, step, owner, may_read, is_standby in free:
         next_value = f"(last_value::numeric + is_called::int * {step}) FROM {quote_name(schema, name)}"
         progress = next_value if step > 0 else f"-{next_value}" if step else "0"  # one that cycles need only exist
         # A standby has its primary's sequences, however far behind it is.
