@@ -78,7 +78,8 @@ class Couple:
 
     def pairing(self, unit: Unit) -> Pairing:
         entry, names, variables = self.config.entry_for(unit), self.names(unit), self.variables(unit)
-        untyped = Pairing(entry, self.tables(names))
+        lineages = self.catalogs.map(Catalog.lineage) if entry.masked_elsewhere else None
+        untyped = Pairing(entry, self.tables(names), lineages=lineages)
 
         def computed_types(side: Side) -> ComputedTypes:
             columns = {name: one for name, one in untyped.tables[side].columns.items() if one.expression}
@@ -89,4 +90,4 @@ class Couple:
         if not any(map(entry.expressions, Side)):
             return untyped
         untyped.raise_problems()
-        return Pairing(entry, untyped.stored, on_both_sides(computed_types))
+        return Pairing(entry, untyped.stored, on_both_sides(computed_types), lineages)

@@ -9,6 +9,7 @@ from .config import ColumnSettings, TableEntry
 from .errors import AuditError, did_you_mean
 from .model import Both, KeyOrigin, Side
 from .names import find_name, fold
+from .postgres.lineage import Lineage
 from .postgres.tables import Column, Table, UniqueKey
 from .postgres.types import Kind, Type
 from .sqltext import fill_vars, quote_name, tokens, unquote_name
@@ -49,8 +50,15 @@ def named_columns(entry: TableEntry) -> Iterator[tuple[str, str]]:
 class Pairing:
     """Faults are collected in `problems`, not raised: a schema can be compared even when its rows cannot."""
 
-    def __init__(self, entry: TableEntry, stored: Both[Table], types: Both[ComputedTypes] | None = None) -> None:
-        """Only Postgres knows the `types` of computed columns, and comparing schemas needs none."""
+    def __init__(
+        self,
+        entry: TableEntry,
+        stored: Both[Table],
+        types: Both[ComputedTypes] | None = None,
+        lineages: Both[Lineage] | None = None,
+    ) -> None:
+        """Only Postgres knows the `types` of computed columns, and `lineages`. Comparing schemas needs neither."""
+        self._lineages = lineages or Both(Lineage(), Lineage())
         self.entry = entry
         self.stored = stored
         self.tables = tables = Both.of(lambda side: self._with_computed(side, types[side] if types else {}))
@@ -71,7 +79,7 @@ class Pairing:
                 settings[name] = settings.get(name, _DEFAULT_SETTINGS).model_copy(update={"mask": True})
         self.masked = elsewhere | {name for name, own in settings.items() if own.mask}
         self.masked |= {self.counterparts[name] for name in self.masked if name in self.counterparts}
-        self._mask_computed(settings)
+        self._mask_derived(settings)
         self.pairs = {
             name: ColumnPair(
                 Both(tables.source.columns[name], tables.target.columns[target_name]),
@@ -150,6 +158,18 @@ class Pairing:
             words += [set(table.columns) for table in self.stored]
         return set().union(*words)
 
+    def reads_masked(self, sql: str) -> bool:
+        """Also through a subquery, in a column that another table or view makes from a masked one."""
+        names = self.names_read_by(sql)
+        return bool(self.masked & names) or any(
+            self._any_masked(lineage.names_behind(table, names))
+            for lineage, own in zip(self._lineages, self.stored, strict=True)
+            for table in lineage.tables_among(names) - {own.name}
+        )
+
+    def _any_masked(self, names: Iterable[str]) -> bool:
+        return not set(map(fold, self.masked)).isdisjoint(map(fold, names))
+
     def _with_computed(self, side: Side, types: ComputedTypes) -> Table:
         """A computed column takes the place of a stored one of its name."""
         table, computed = self.stored[side], {}
@@ -170,17 +190,25 @@ class Pairing:
                         f"Add it to {side.other}_computed."
                     )
 
-    def _mask_computed(self, settings: dict[str, ColumnSettings]) -> None:
+    def _mask_derived(self, settings: dict[str, ColumnSettings]) -> None:
         """What is made from a masked column may give it away, even if it is excluded: a measure can still read it."""
         source_names = {other: name for name, other in self.counterparts.items()}
-        for side in Side:
-            for column in self.tables[side].columns.values():
+        columns = [(side, column) for side in Side for column in self.tables[side].columns.values()]
+        known: set[str] = set()
+        while known != self.masked:  # a column that inherits the mask may pass it on
+            known = set(self.masked)
+            for side, column in columns:
                 name = source_names.get(column.name, column.name) if side is Side.TARGET else column.name
                 own = settings.get(name, _DEFAULT_SETTINGS)
-                reads_masked = self.masked & self.names_read_by(column.expression or "")
-                if reads_masked and "mask" not in own.model_fields_set:
+                if "mask" not in own.model_fields_set and self._is_made_from_masked(side, column):
                     settings[name] = own.model_copy(update={"mask": True})
-                    self.masked |= {name, column.name}
+                    self.masked |= {name, column.name, self.counterparts.get(name, name)}
+
+    def _is_made_from_masked(self, side: Side, column: Column) -> bool:
+        origins = self._lineages[side].names_behind(self.stored[side].name, [column.name])
+        if origins and self._any_masked(origins):
+            return True
+        return column.expression is not None and self.reads_masked(column.expression)
 
     def _find(self, typed: str, side: Side, option: str) -> str | None:
         table = self.tables[side]

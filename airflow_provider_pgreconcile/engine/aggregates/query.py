@@ -173,7 +173,7 @@ class AggregateQuery:
             is_numeric=is_numeric,
             check=self._check,
             forms=forms,
-            masked=any(self._pairing.masked & self._pairing.names_read_by(text) for text in sql),
+            masked=any(map(self._pairing.reads_masked, sql)),
             depends_on_order=adds_floats
             or any(results[side].type.name in _FLOATS and measures[side].adds for side in Side),
             divides=any(measure.divides for measure in measures),

@@ -12,6 +12,7 @@ from typing import Any
 from ..errors import AuditError
 from ..model import TableName
 from ..sqltext import quote_text
+from .lineage import LINEAGE_QUERY, Lineage
 from .pool import Pool, again_if_lost
 from .serials import Serials, find_serials, serials_queries
 from .session import Rows
@@ -123,6 +124,7 @@ class Catalog:
         self._pool = pool
         self._asking = threading.RLock()
         self._answers: dict[tuple[str, ...], list[Rows] | AuditError] = {}
+        self._lineage: Lineage | None = None
         self.server: Server  # set by every read
         self.tables: dict[TableName, Table] = {}
 
@@ -166,6 +168,12 @@ class Catalog:
                 )
                 described = map(partial(_table, types=_types(types), serials=find_serials(*numbering)), tables)
                 self.tables = self.tables | {table.name: table for table in described}
+
+    def lineage(self) -> Lineage:
+        """Of the whole database, since a subquery may read any table."""
+        with self._asking:
+            self._lineage = self._lineage or Lineage(*self.read(LINEAGE_QUERY))
+            return self._lineage
 
     def types_of(self, expressions: Sequence[str], relation: str) -> list[tuple[Type, str]]:
         """The type of each expression over that relation's rows, with its name. No row is read."""
