@@ -5,7 +5,6 @@ import gc
 import os
 import signal
 import sys
-import traceback
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -36,8 +35,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print_error("Interrupted.")
         return _INTERRUPTED
-    except Exception:  # Python's own exit code would read as the verdict `fail`
-        traceback.print_exc()
+    except Exception as error:  # Python's own exit code would read as the verdict `fail`
+        from ..engine.lanes import trace_of
+
+        print(f"Traceback of a bug; please report it:\n{trace_of(error)}", file=sys.stderr)
         return EXIT_CODES["error"]
 
 
@@ -112,10 +113,13 @@ def _parser() -> argparse.ArgumentParser:
         _add_repair_options(command)
     undo = commands.add_parser("undo", help="take a repair back")
     undo.add_argument("--repair", required=True, metavar="ID")
-    undo.set_defaults(mode=None, to=None, overwrite_edits=False, table=[], sql_output=None)
+    undo.set_defaults(mode=None, to=None, overwrite_edits=False, allow_mass_delete=False, table=[], sql_output=None)
     for command in (repair, sync, undo):
         _add_config(command, required=True)
         command.add_argument("--target", action="append", default=[], metavar="NAME", help="only these targets")
+        command.add_argument(
+            "--triggers", choices=("guarded", "on", "off"), help="guarded skips a row whose triggers change other data"
+        )
         command.add_argument("--apply", action="store_true", help="write to the database")
         command.add_argument("--json-output", type=Path, metavar="PATH", help="also write the counts here")
         command.set_defaults(module="repair")
@@ -142,7 +146,8 @@ def _add_repair_options(command: argparse.ArgumentParser) -> None:
         "--mode", choices=("insert", "upsert", "mirror"), help="upsert also updates, mirror also deletes"
     )
     command.add_argument("--to", choices=("target", "source"), help="the side that is written; default: target")
-    command.add_argument("--overwrite-edits", action="store_true", help="also write rows last changed on that side")
+    command.add_argument("--overwrite-edits", action="store_true", help="also write rows that side may have changed")
+    command.add_argument("--allow-mass-delete", action="store_true", help="mirror a side that has lost many rows")
     command.add_argument("--table", action="extend", nargs="+", default=[], metavar="NAME", help="only these tables")
     command.add_argument("--sql-output", type=Path, metavar="PATH", help="save a dry run's changes as a script")
 

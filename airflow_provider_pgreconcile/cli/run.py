@@ -27,6 +27,7 @@ from ..reports.terminal import render_terminal
 from ..reports.wording import visible
 from ..runner import publish, run_audit
 from . import EXIT_CODES, print_error, print_output, write_copy
+from .commands import command_line
 
 
 def execute(options: Namespace) -> int:
@@ -68,9 +69,7 @@ def _next_commands(options: Namespace, result: AuditResult, config: FullConfig) 
     """There are none without a config, since its URLs may hold passwords."""
     if not options.config:
         return {}
-    own = [f"--config={options.config}"]
-    own += [f"--var={name}={value}" for name, value in options.var if name not in config.masked_vars]
-    own += [f"--target={name}" for name in options.target]
+    own = [f"--target={name}" for name in options.target]
     chosen = [*own, *(f"--table={name}" for name in options.table)]  # a repair keeps to the tables of its run
     commands = {"Run the audit again": ["run", *chosen, *([f"--as-of={options.as_of}"] if options.as_of else [])]}
     if result.verdict is not Verdict.ERROR and (result.history or result.aggregates):
@@ -82,16 +81,14 @@ def _next_commands(options: Namespace, result: AuditResult, config: FullConfig) 
             f"--run={result.run.id}",
             "--mode=upsert",
         ]
-    # The shell refuses such a command until its variable is set, whereas a placeholder would be taken for the value.
-    masked = "".join(f' --var={name}="${{VAR_{name}:?}}"' for name in dict(options.var) if name in config.masked_vars)
     output_dir = config.output_dir
     from_anywhere = options.config.is_absolute() and (output_dir.startswith(("/", "~")) or "://" in output_dir)
     here = "" if from_anywhere else f"cd {shlex.quote(str(Path.cwd()))} && "
     # Control characters could act as the text is pasted.
     return {
         purpose: line
-        for purpose, words in commands.items()
-        if (line := here + shlex.join(["pgreconcile", *words]) + masked).isprintable()
+        for purpose, (verb, *words) in commands.items()
+        if (line := here + command_line(verb, words, options, config)).isprintable()
     }
 
 

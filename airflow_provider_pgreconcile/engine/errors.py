@@ -39,6 +39,10 @@ class BadValueError(AuditError):
     """Postgres refused a value."""
 
 
+class RowSecurityError(AuditError):
+    """A policy would have hidden rows from a query."""
+
+
 class StaleSnapshotError(AuditError):
     """A snapshot is of no more use, as when a table was rewritten or a standby moved on. A fresh one may be."""
 

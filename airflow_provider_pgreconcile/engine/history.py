@@ -14,7 +14,19 @@ from functools import reduce
 from operator import attrgetter
 
 from .errors import AuditError
-from .model import FORMAT_VERSION, AuditResult, Baseline, Memory, OwnWrite, Pair, Record, Run, RunPoint, Verdict
+from .model import (
+    FORMAT_VERSION,
+    AuditResult,
+    Baseline,
+    Memory,
+    OwnWrite,
+    Pair,
+    Record,
+    Repaired,
+    Run,
+    RunPoint,
+    Verdict,
+)
 from .store import RESULT_FILE, START_FILE, Store, new_run, start_of
 
 _FOLDER = "history"
@@ -33,6 +45,7 @@ class _Index(Record):
     memory: Memory = Memory.model_construct()
     trend: list[RunPoint] = []
     repairs: list[OwnWrite] = []
+    repaired: list[Repaired] = []
 
 
 class History:
@@ -50,21 +63,28 @@ class History:
         self._repairs: dict[tuple[Pair, str], set[int]] = {}
         for write in (write for index in self._indexes.values() for write in index.repairs):
             self._repairs.setdefault((write.pair, write.database), set()).add(write.transaction)
+        repaired = (one for index in self._indexes.values() for one in index.repaired)
+        self._repaired = {
+            one.file: one for one in sorted(repaired, key=attrgetter("at"))
+        }  # an undo replaces its repair
 
     def baselines(self, pair: Pair) -> list[Baseline]:
         """Of the pair's source table, the newest first. One that a later comparison covers is no longer among them."""
-        return self._baselines.get((pair.target, pair.source_table), [])
+        return self._baselines.get(_table_of(pair), [])
 
     def trend(self, result: AuditResult) -> list[RunPoint]:
         """Without the runs against other targets, as by the other instances of a mapped task."""
         return [point for point in self._trend if point.lone_target in ("", result.lone_target)][-_RUNS_IN_TREND:]
 
-    def repairs_of(self, pair: Pair, database: str) -> set[int]:
+    def repairs_of(self, pair: Pair, *databases: str) -> set[int]:
         """The transactions in which its repairs wrote there, so that those writes are not taken for edits."""
-        return self._repairs.get((pair, database), set())
+        return {one for database in databases for one in self._repairs.get((pair, database), ())}
 
-    def add_repairs(self, name: str, writes: list[OwnWrite]) -> None:
-        self._write(name, _Index(finished=[], baselines=[], repairs=writes))
+    def repaired(self, pair: Pair) -> list[Repaired]:
+        return [one for one in self._repaired.values() if _table_of(one.pair) == _table_of(pair)]
+
+    def add_repairs(self, name: str, writes: list[OwnWrite], repaired: list[Repaired]) -> None:
+        self._write(name, _Index(finished=[], baselines=[], repairs=writes, repaired=repaired))
 
     def open_findings(self) -> dict[str, int]:
         """By target."""
@@ -117,8 +137,18 @@ class History:
         for known in self._baselines.values():
             recent = [baseline for baseline in known if baseline.taken_at > run.started_at - _FORGET_AFTER]
             known[:] = recent or [baseline for baseline in known[:1] if baseline.files]
-        finished, repairs = list(self._finished.values()), list(self._recent_repairs())
-        index = _Index(finished=finished, baselines=self._all(), memory=self.memory, trend=self._trend, repairs=repairs)
+        index = _Index(
+            finished=list(self._finished.values()),
+            baselines=self._all(),
+            memory=self.memory,
+            trend=self._trend,
+            repairs=list(self._recent_repairs()),
+            repaired=[
+                one
+                for one in self._repaired.values()
+                if any(baseline.taken_at < one.at for baseline in self.baselines(one.pair))
+            ],
+        )
         self._write(run.name, index)
 
     def prune(self, result: AuditResult, keep: int | None) -> None:
@@ -176,10 +206,14 @@ class History:
 
     def _merge(self, baselines: Iterable[Baseline]) -> None:
         for baseline in baselines:
-            known = self._baselines.setdefault((baseline.pair.target, baseline.pair.source_table), [])
+            known = self._baselines.setdefault(_table_of(baseline.pair), [])
             if not any(_supersedes(other, baseline) for other in known):
                 known[:] = [baseline, *(other for other in known if not _supersedes(baseline, other))]
                 known.sort(key=lambda other: other.taken_at, reverse=True)
+
+
+def _table_of(pair: Pair) -> tuple[str, str]:
+    return pair.target, pair.source_table
 
 
 def _newest(runs: list[Run], count: int) -> list[str]:

@@ -83,7 +83,14 @@ class RowStep:
                 self._diffs[position] = self._diffs[position].afresh()
             self._diffs[position].run(reader)
 
-        self._couple.read(self._units[position], self._shared, run)
+        try:
+            self._couple.read(self._units[position], self._shared, run)
+        except AuditError as error:
+            if isinstance(error, ConnectionFailedError) or not self._diffs[position].has_old_filters:
+                raise
+            # A filter that has left the config need not work any more.
+            self._diffs[position] = self._diffs[position].afresh(runs_old_filters=False)
+            self._couple.read(self._units[position], self._shared, run)
         self._finish_unless_settling(position)
 
     def _settle(self) -> None:

@@ -7,7 +7,7 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException
 
 from ..engine.errors import AuditError, ConfigError
-from .base import AuditOperator
+from .base import AuditOperator, stands_for
 from .reconcile import PgReconcileOperator
 from .report import PgReconcileReportOperator
 from .verdict import SUMMARY_KEY
@@ -23,11 +23,15 @@ class PgRepairOperator(AuditOperator):
     :param apply: Without it, the task only shows what would change.
     :param mode: ``insert``, ``upsert`` or ``mirror``. Default: the config's.
     :param to: The side that is written, ``target`` or ``source``. Default: the config's.
-    :param overwrite_edits: Also write rows that were last changed on that side.
+    :param overwrite_edits: Also write rows that this side has changed, or may have.
+    :param triggers: ``guarded``, ``on`` or ``off``. Default: the config's.
+    :param allow_mass_delete: Mirror a side even if it has lost many rows.
     :param audit_run_id: The run to repair. Default: that of the nearest audit upstream, or else the latest.
+
+    Downstream of a dry run, it repairs the run that the dry run did, and writes only the rows that it showed.
     """
 
-    template_fields: Sequence[str] = (*AuditOperator.template_fields, "mode", "to", "audit_run_id")
+    template_fields: Sequence[str] = (*AuditOperator.template_fields, "mode", "to", "triggers", "audit_run_id")
     ui_color = "#f6e3db"
 
     def __init__(
@@ -37,21 +41,25 @@ class PgRepairOperator(AuditOperator):
         mode: str | None = None,
         to: str | None = None,
         overwrite_edits: bool = False,
+        triggers: str | None = None,
+        allow_mass_delete: bool = False,
         audit_run_id: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if not (isinstance(apply, bool) and isinstance(overwrite_edits, bool)):  # the text "false" would be true
-            raise ConfigError("apply and overwrite_edits must be True or False.")
+        if not all(isinstance(flag, bool) for flag in (apply, overwrite_edits, allow_mass_delete)):  # "false" is true
+            raise ConfigError("apply, overwrite_edits and allow_mass_delete must be True or False.")
         self.apply = apply
         self.mode = mode
         self.to = to
         self.overwrite_edits = overwrite_edits
+        self.triggers = triggers
+        self.allow_mass_delete = allow_mass_delete
         self.audit_run_id = audit_run_id
 
     @property
     def default_name(self) -> str:
-        audit = self._audit_upstream()
+        audit = _audit_upstream(self)
         if audit is None:
             return super().default_name
         if isinstance(audit, AuditOperator):
@@ -69,13 +77,21 @@ class PgRepairOperator(AuditOperator):
                 Repair(run.name, self._request()) as repair,
             ):
                 self.log.info("Repair %s", repair.id)
-                repair.repair(audit, audit.history.audited(self._run_id(context)))
+                shown = [self._summary_of(task, context) for task in self._dry_runs_upstream()]
+                audited = audit.history.audited(self._run_id(context, shown))
+                repair.repair(audit, audited, shown_by=[summary["id"] for summary in shown])
+                if not self.apply:
+                    repair.save_dry_run(audit)
                 result = repair.finish(audit)
         except AuditError as error:
             raise AirflowFailException(str(error)) from None
         text = "\n".join([*result.errors, render_repair(result, with_keys=False)])
         self.log.info("\n%s", text)
-        summary = result.model_dump(mode="json") | {"verdict": str(result.verdict), "text": text}
+        summary = result.model_dump(mode="json") | {
+            "verdict": str(result.verdict),
+            "rows": result.total(),
+            "text": text,
+        }
         if "ti" in context:
             context["ti"].xcom_push(key=SUMMARY_KEY, value=summary)
         # A dry run that skips rows has still done its job, which is to show that.
@@ -85,28 +101,48 @@ class PgRepairOperator(AuditOperator):
         return summary
 
     def _request(self) -> Request:
-        from ..engine.model import Mode, Side
+        from ..engine.model import Mode, Side, Triggers
         from ..engine.repair.choices import Request
 
         try:
             mode, to = Mode(self.mode) if self.mode else None, Side(self.to) if self.to else None
+            triggers = None if self.triggers is None else Triggers(self.triggers)
         except ValueError:
-            raise ConfigError("mode must be insert, upsert or mirror, and to must be target or source.") from None
-        return Request(self.apply, mode, to, self.overwrite_edits)
+            raise ConfigError(
+                "mode must be insert, upsert or mirror; to must be target or source; and triggers guarded, on or off."
+            ) from None
+        return Request(self.apply, mode, to, self.overwrite_edits, triggers, self.allow_mass_delete)
 
-    def _run_id(self, context: Context) -> str | None:
-        audit = self._audit_upstream()
-        if self.audit_run_id or not audit:
+    def _run_id(self, context: Context, shown: list[dict[str, Any]]) -> str | None:
+        """An audit that is cleared makes another run, which a dry run that was not cleared has never seen."""
+        if self.audit_run_id:
             return self.audit_run_id
-        instance = context["ti"]
-        is_mapped = not isinstance(audit, AuditOperator) or audit.get_closest_mapped_task_group()
-        if is_mapped and instance.map_index == -1:
-            raise AuditError(f"{audit.task_id} is mapped. Map the repair in the same way, or set audit_run_id.")
-        index = instance.map_index if is_mapped else -1
-        summary = instance.xcom_pull(task_ids=audit.task_id, key=SUMMARY_KEY, map_indexes=index)
-        if not summary:
-            raise AuditError(f"{audit.task_id} left no run to repair. See its log.")
-        return str(summary["run_id"])
+        if shown:
+            return str(shown[0]["run_id"])
+        audit = _audit_upstream(self)
+        return str(self._summary_of(audit, context)["run_id"]) if audit else None
 
-    def _audit_upstream(self) -> Any:
-        return self.nearest_upstream(PgReconcileReportOperator, PgReconcileOperator)
+    def _dry_runs_upstream(self) -> list[Any]:
+        """Those of the same audit."""
+        upstream = self.get_flat_relatives(upstream=True) if self.apply and self.get_dag() else ()
+        repairs = (task for task in upstream if stands_for(task, PgRepairOperator))
+        return [task for task in repairs if not _applies(task) and _audit_upstream(task) is _audit_upstream(self)]
+
+    def _summary_of(self, task: Any, context: Context) -> dict[str, Any]:
+        instance = context["ti"]
+        is_mapped = not isinstance(task, AuditOperator) or task.get_closest_mapped_task_group()
+        if is_mapped and instance.map_index == -1:
+            raise AuditError(f"{task.task_id} is mapped. Map the repair in the same way.")
+        index = instance.map_index if is_mapped else -1
+        summary: dict[str, Any] = instance.xcom_pull(task_ids=task.task_id, key=SUMMARY_KEY, map_indexes=index)
+        if not summary:
+            raise AuditError(f"{task.task_id} left no run to repair. See its log.")
+        return summary
+
+
+def _audit_upstream(task: Any) -> Any:
+    return AuditOperator.nearest_upstream(task, PgReconcileReportOperator, PgReconcileOperator)
+
+
+def _applies(task: Any) -> bool:
+    return bool(task.apply if isinstance(task, PgRepairOperator) else task.partial_kwargs.get("apply"))

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator
-from pathlib import Path
 
 from ..engine.model import Action, RepairResult, TableRepair
 from .wording import describe_value, visible
@@ -12,8 +10,8 @@ from .wording import describe_value, visible
 _DONE = {Action.INSERT: "inserted", Action.UPDATE: "updated", Action.DELETE: "deleted"}
 
 
-def render_repair(result: RepairResult, with_keys: bool = True, config: Path | None = None) -> str:
-    return "\n".join(map(visible, _lines(result, with_keys, config)))
+def render_repair(result: RepairResult, with_keys: bool = True, next_step: str | None = None) -> str:
+    return "\n".join(map(visible, [*_lines(result, with_keys), *filter(None, [next_step])]))
 
 
 def describe_repair(result: RepairResult) -> str:
@@ -25,7 +23,7 @@ def describe_repair(result: RepairResult) -> str:
     return text if result.applied else f"Dry run: nothing was written. {text}"
 
 
-def _lines(result: RepairResult, with_keys: bool, config: Path | None) -> Iterator[str]:
+def _lines(result: RepairResult, with_keys: bool) -> Iterator[str]:
     yield from (f"[{'CREATED' if result.applied else 'WOULD CREATE'}] {statement}" for statement in result.statements)
     if result.statements and not result.applied:
         yield "The rows of new tables, and the values of new columns, are not counted below."
@@ -37,10 +35,8 @@ def _lines(result: RepairResult, with_keys: bool, config: Path | None) -> Iterat
     yield describe_repair(result)
     if result.journal:
         yield f"Journal: {result.journal}"
-    if config and result.journal and result.total():
-        yield f"To take it back: pgreconcile undo --config {shlex.quote(str(config))} --repair {result.id} --apply"
-    elif config and not result.applied and (result.total() or result.statements):
-        yield "To write it, add --apply."
+    if result.listing and result.total():
+        yield f"The rows: {result.listing}"
 
 
 def _table_lines(table: TableRepair, applied: bool, with_keys: bool) -> Iterator[str]:
@@ -57,8 +53,15 @@ def _table_lines(table: TableRepair, applied: bool, with_keys: bool) -> Iterator
     yield from (f"Left alone: {count:,} {reason}" for reason, count in table.left_alone.items())
     if table.edits_overwritten:
         yield f"Of these, {table.edits_overwritten:,} overwrite what was last changed on the {table.side} itself."
+    if table.changed_side_unknown:
+        yield f"Of these, changed side unknown: {table.changed_side_unknown:,}."
     if table.unsynced_deleted:
         yield f"Of the deletes, {table.unsynced_deleted:,} may be new rows that have not yet synced."
+    if table.altered_by_triggers:
+        yield f"Triggers changed {table.altered_by_triggers:,} of them, which therefore differ from what was sent."
+    for verb, counts in (("inserted", table.inserted_by_triggers), ("updated or deleted", table.changed_by_triggers)):
+        for name, count in counts.items():
+            yield f"Triggers {verb} {count:,} row(s) in {name}. Undo cannot take that back."
 
 
 def _written(applied: bool, counts: dict[Action, int]) -> str:

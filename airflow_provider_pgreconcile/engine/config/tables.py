@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
-from ..model import Mode, Severity, Side
+from ..model import Mode, Severity, Side, Triggers
 from ..names import TableReference
 from ..normalizers.dates import DateOrder
 from .section import Section
@@ -20,6 +20,7 @@ from .values import (
     Normalizers,
     Reference,
     References,
+    Switch,
     SynonymCategory,
     Text,
     Tolerance,
@@ -101,7 +102,10 @@ class RepairPolicy(Section):
 
     mode: Annotated[Mode, Word] = Field(Mode.INSERT, description="upsert also updates, and mirror also deletes.")
     to: Annotated[Side, Word] = Field(Side.TARGET, description="The side that is written.")
-    overwrite_edits: Flag = Field(False, description="Also write rows that were last changed on that side.")
+    overwrite_edits: Flag = Field(False, description="Also write rows that this side has changed, or may have.")
+    triggers: Annotated[Triggers, Switch] = Field(
+        Triggers.GUARDED, description="guarded skips a row whose triggers would change other data."
+    )
     batch_size: int = Field(10_000, ge=1, le=1_000_000, description="Rows in each transaction.")
 
 

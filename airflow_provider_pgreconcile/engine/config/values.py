@@ -95,6 +95,8 @@ def _one_or_many(item: dict[str, Any]) -> WithJsonSchema:
 
 
 Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+# YAML 1.1, as PyYAML reads and writes it, takes on and off for true and false.
+Switch = BeforeValidator(lambda value: {"true": "on", "false": "off"}.get(word := str(value).strip().lower(), word))
 Text = Annotated[str, WithJsonSchema(_TEXT)]
 Flag = Annotated[bool, Word]
 Duration = Annotated[timedelta, PlainValidator(_duration), WithJsonSchema({"type": ["string", "integer"]})]

@@ -1,9 +1,9 @@
 """What the steps of an audit hand to each other. Records hold no row values, so they may travel through XCom."""
 
 from .aggregates import AggregateMethod, AggregateOutcome, Group, GroupSample, GroupState, Measured
-from .baselines import Baseline, OwnWrite, Scope, Snapshot
+from .baselines import Baseline, OwnWrite, Repaired, Scope, Snapshot
 from .memory import Gaps, Memory, Pin
-from .repairs import Action, Mode, RepairResult, RowNote, TableRepair
+from .repairs import Action, Mode, RepairResult, RowNote, TableRepair, Triggers
 from .results import AggregateResult, AuditResult, Reason, RunPoint, SchemaOutcome, TableResult
 from .rows import Method, RowOutcome, Tally
 from .terms import (
@@ -12,6 +12,7 @@ from .terms import (
     MISSING,
     Both,
     ChangedOn,
+    Edited,
     KeyOrigin,
     Label,
     LeftOut,
@@ -52,6 +53,7 @@ __all__ = [
     "Both",
     "ChangedOn",
     "Drift",
+    "Edited",
     "Failure",
     "Gaps",
     "Group",
@@ -72,6 +74,7 @@ __all__ = [
     "Reason",
     "Record",
     "RepairResult",
+    "Repaired",
     "RowNote",
     "RowOutcome",
     "Run",
@@ -87,6 +90,7 @@ __all__ = [
     "TableRepair",
     "TableResult",
     "Tally",
+    "Triggers",
     "Unassigned",
     "Unit",
     "Verdict",

@@ -7,6 +7,8 @@ from datetime import datetime
 from .terms import Both, Record, Side
 from .work import Pair
 
+_HALF_OF_ALL_XIDS = 2**31 - 10_000_000  # beyond it Postgres cannot order them; less a margin for the scan itself
+
 
 class Snapshot(Record):
     """Postgres' snapshot, with digests of what must stay the same for its transaction ids to keep their meaning."""
@@ -18,10 +20,27 @@ class Snapshot(Record):
     boot: str
     storage: str
     files: list[int] = []  # the table's, or its newest partitions'
+    table: int | None = None  # its oid
+    old_row: int | None = None  # the oldest xmin among the table's first rows
+    lineage: str | None = None  # like `database`, but the same on every timeline
+    timeline: int | None = None
+    lsn: int | None = None
+    replayed: int | None = None  # the LSN up to which the server has followed another, or recovered
 
-    def has_files_of(self, earlier: Snapshot) -> bool:
-        """Else it was rewritten or reloaded, which may give every row a new xmin."""
-        return not set(self.files).isdisjoint(earlier.files) or self.storage == earlier.storage
+    def follows(self, earlier: Snapshot) -> bool:
+        """Whether transaction ids have gone on from there."""
+        same = self.database == earlier.database
+        if self.lsn and earlier.lsn:
+            # A standby that was promoted before it had got that far hands out the same ids again.
+            missed_nothing = self.timeline == earlier.timeline or (self.replayed or 0) >= earlier.lsn
+            same = self.lineage == earlier.lineage and missed_nothing
+        return same and earlier.xmax <= self.xmax < earlier.xmin + _HALF_OF_ALL_XIDS
+
+    def has_rows_of(self, earlier: Snapshot) -> bool:
+        """Whether xmin tells which rows were written since. A reload gives each a new one, but VACUUM FULL none."""
+        same_files = not set(self.files).isdisjoint(earlier.files) or self.storage == earlier.storage
+        kept_a_row = self.old_row is not None and (self.old_row - earlier.xmin) % 2**32 >= self.xmax - earlier.xmin
+        return self.follows(earlier) and (same_files or (self.table == earlier.table and kept_a_row))
 
 
 class Scope(Record):
@@ -58,6 +77,8 @@ class Baseline(Record):
     files: list[str]  # those that hold real findings, reported or left out
     moves_with_clock: bool = False  # its filter does
     routes: str  # a bitmap of where all findings lie
+    filters: Both[str] | None = None  # as SQL, unless they may hold a masked value or depend on other rows
+    earlier_times: list[datetime] = []  # of the comparisons before it, if its filter moves with the clock
 
 
 class OwnWrite(Record):
@@ -66,3 +87,15 @@ class OwnWrite(Record):
     pair: Pair
     database: str  # as in a `Snapshot`
     transaction: int
+
+
+class Repaired(Record):
+    """The findings whose rows a repair wrote. A later audit needs them to see an edit, or after an undo their ages."""
+
+    pair: Pair
+    side: Side
+    scope: Scope
+    hashing: str
+    file: str
+    at: datetime  # of the repair, or of its undo
+    is_undone: bool = False

@@ -23,6 +23,14 @@ class Mode(Label):
         return action.rank <= self.rank
 
 
+class Triggers(Label):
+    """What the triggers of a table that is written may do."""
+
+    GUARDED = "guarded"
+    ON = "on"
+    OFF = "off"
+
+
 class RowNote(Record):
     """A row that is to be written or, with a reason, that is skipped."""
 
@@ -43,6 +51,10 @@ class TableRepair(Record):
     left_alone: dict[str, int] = {}  # by reason: rows that were never meant to be
     edits_overwritten: int = 0
     unsynced_deleted: int = 0
+    changed_side_unknown: int = 0
+    altered_by_triggers: int = 0
+    inserted_by_triggers: dict[str, int] = {}  # by table
+    changed_by_triggers: dict[str, int] = {}  # updated or deleted
     examples: list[RowNote] = Field(default=[], exclude=True)  # keys are row values
 
     def __str__(self) -> str:
@@ -62,6 +74,7 @@ class RepairResult(Record):
     tables: list[TableRepair] = []
     errors: list[str] = []
     journal: str | None = None
+    listing: str | None = None  # of a dry run's rows
 
     def total(self, *actions: Action) -> int:
         return sum(table.written.get(action, 0) for table in self.tables for action in actions or Action)

@@ -56,6 +56,7 @@ class RowOutcome(Outcome):
     basis: str | None = None  # a repair needs it to be the same as its own
     rows: Both[int] = Both(0, 0)
     taken_at: Both[datetime] | None = None
+    lsn: Both[int | None] = Both(None, None)  # of the snapshots
     keys: int = 0  # in the table, also when a recheck counts only some
     same: int = 0
     resolved: int = 0
@@ -101,6 +102,7 @@ class RowOutcome(Outcome):
             method=self.method or other.method,
             drift=self.drift or other.drift,
             taken_at=self.taken_at or other.taken_at,
+            lsn=Both.of(lambda side: max(filter(None, [self.lsn[side], other.lsn[side]]), default=None)),
             hints=list(dict.fromkeys(self.hints + other.hints)),
             basis=self.basis or other.basis,
             rows=rows,

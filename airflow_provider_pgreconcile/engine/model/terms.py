@@ -79,6 +79,15 @@ class ChangedOn(Label):
     UNKNOWN = "unknown"
 
 
+class Edited(Label):
+    """Whether a side has changed its copy of a key since the two last agreed, which a repair of that side asks."""
+
+    NO = "no"
+    NEVER_COMPARED = "never_compared"  # so they never agreed; but it has not been written since the last audit
+    UNKNOWN = "unknown"
+    YES = "yes"
+
+
 class LeftOut(Label):
     """Why rows were not judged."""
 

@@ -6,7 +6,14 @@ import re
 
 import psycopg
 
-from ..errors import AuditError, BadValueError, ConnectionFailedError, ConnectionLostError, StaleSnapshotError
+from ..errors import (
+    AuditError,
+    BadValueError,
+    ConnectionFailedError,
+    ConnectionLostError,
+    RowSecurityError,
+    StaleSnapshotError,
+)
 from ..model import database_label
 
 # libpq gives no code for a failed connection. A server's own words follow their severity, in any language, and two
@@ -63,9 +70,10 @@ def query_fault(database: str, error: psycopg.Error) -> AuditError:
         return StaleSnapshotError(f"The {label} gave up a query: {cause}. On a standby, turn hot_standby_feedback on.")
     if diagnosis.source_function == "ImportSnapshot":
         return StaleSnapshotError("The session that holds the shared snapshot has gone.")
-    remedy = _ROW_SECURITY if diagnosis.source_function == "check_enable_rls" else _REMEDIES.get(state)
+    if diagnosis.source_function == "check_enable_rls":
+        return RowSecurityError(f"The {label} refused a query: {cause}. {_ROW_SECURITY}")
     kind = BadValueError if state.startswith(("22", "23")) else AuditError
-    return kind(f"The {label} refused a query: {cause}. {remedy or hint}".strip())
+    return kind(f"The {label} refused a query: {cause}. {_REMEDIES.get(state, hint)}".strip())
 
 
 def _quotes_no_value(error: psycopg.Error) -> bool:

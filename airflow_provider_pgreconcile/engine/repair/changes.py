@@ -8,10 +8,11 @@ from array import array
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ..errors import AuditError
 from ..findings import MASK
-from ..model import Action, OwnWrite, Pair, RowNote, TableRepair
+from ..model import Action, OwnWrite, Pair, Repaired, RowNote, TableRepair, Triggers
 from .destination import Destination
 from .lines import values_of
 
@@ -25,7 +26,9 @@ class Change(NamedTuple):
     values: bytes
     place: str = ""  # of the row that is there, if any
     before: bytes = b""  # its whole line
-    loses: str = ""  # the field of `TableRepair` that counts it, if it destroys what the other side never had
+    counted_in: tuple[str, ...] = ()  # the fields of `TableRepair` that tell of its risks
+    digest: int = 0  # the audit's, of the row that is sent
+    finding: int = 0  # its number among those of the table
     failure: str = ""  # why the last attempt to write it failed
 
 
@@ -75,17 +78,20 @@ class Account:
         self.error: str | None = None
         self.left_alone: Counter[str] = Counter()
         self.writes: list[OwnWrite] = []
+        self.effects: Counter[tuple[str, str]] = Counter()  # by field of `TableRepair`, and by table
+        self.findings_written = array("q")
         self.skipped_file = Path(tempfile.mkdtemp(dir=folder), "skipped.jsonl")
         self._written: Counter[Action] = Counter()
         self._skipped: Counter[str] = Counter()
-        self._losses: Counter[str] = Counter()
+        self._risks: Counter[str] = Counter()
         self._examples: list[RowNote] = []
 
     def count_written(self, action: Action, changes: Sequence[Change]) -> None:
         for change in changes[: max(_EXAMPLES - self._written[action], 0)]:
-            self._examples.append(self._note(action, change.key, change.columns if action is Action.UPDATE else ()))
+            self._examples.append(self.note_on(action, change))
         self._written[action] += len(changes)
-        self._losses.update(change.loses for change in changes if change.loses)
+        self._risks.update([name for change in changes for name in change.counted_in])
+        self.findings_written.extend([change.finding for change in changes if change.finding])
 
     def skip(self, action: Action, key: bytes, reason: str) -> None:
         note = self._note(action, key, reason=reason)
@@ -96,7 +102,14 @@ class Account:
 
     def result(self) -> TableRepair:
         plain = {"written": dict(+self._written), "skipped": dict(self._skipped), "left_alone": dict(self.left_alone)}
-        return self.about.model_copy(update={**plain, **self._losses, "error": self.error, "examples": self._examples})
+        effects: dict[str, Any] = {}
+        for (name, table), count in sorted(self.effects.items()):
+            effects[name] = effects.get(name, {}) | {table: count} if table else count
+        update = {**plain, **self._risks, **effects, "error": self.error, "examples": self._examples}
+        return self.about.model_copy(update=update)
+
+    def note_on(self, action: Action, change: Change) -> RowNote:
+        return self._note(action, change.key, change.columns if action is Action.UPDATE else ())
 
     def _note(self, action: Action, key: bytes, columns: Sequence[str] = (), reason: str | None = None) -> RowNote:
         shown = [MASK if n in self.masked_key else part for n, part in enumerate(values_of(key))]
@@ -104,17 +117,31 @@ class Account:
 
 
 class TablePlan:
-    def __init__(self, account: Account, destination: Destination, folder: Path, batch_size: int) -> None:
+    def __init__(
+        self, account: Account, destination: Destination, folder: Path, batch_size: int, triggers: Triggers
+    ) -> None:
+        if triggers is Triggers.OFF and destination.has_triggers and not destination.is_owned:
+            raise AuditError("Only the table's owner can switch its triggers off. Repair as that role, or leave them.")
+        self.triggers = triggers
         self.account = account
         self.destination = destination
         self.batch_size = batch_size
         self.changes = {action: ChangeList(folder) for action in Action}
         self.masked: Collection[str] = ()  # columns of the destination
+        self.compared: Collection[str] = destination.identity  # likewise: those that no trigger may change
+        self.derived_key: list[str] | None = None  # SQL for the audit's key, unless that is written as it stands
+        self.digest = "NULL"  # SQL for the audit's digest of a row
         self.arrives_as_sent = False  # a row that is inserted would print just as it was sent
         self.reads_in_any_zone = True  # each instant is sent with its offset
         self.spared = "false"  # a condition for the rows that are not to be deleted
         self.pair: Pair | None = None  # an undo has none, since what it puts back may have been an edit
         self.database = ""  # a digest of which one it is
+        self.findings: Path | None = None  # numbered, for the journal
+        self.repaired: list[Repaired] = []  # what the history is to learn, if any row is written
+
+    @property
+    def key_is_taken(self) -> str:
+        return f"the {self.account.about.side} has a row with its key, perhaps outside the filter"
 
     def note_writes(self, transaction: int, xmins: Iterable[int]) -> None:
         whole_ids = {transaction + (xmin - transaction) % 2**32 for xmin in xmins}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..config import TableEntry
 from ..errors import AuditError
-from ..model import Mode, Side
+from ..model import Mode, Side, Triggers
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,8 @@ class Choices:
     mode: Mode
     to: Side
     overwrite_edits: bool
+    triggers: Triggers
+    allow_mass_delete: bool
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Request:
     mode: Mode | None = None
     to: Side | None = None
     overwrite_edits: bool = False
+    triggers: Triggers | None = None
+    allow_mass_delete: bool = False
 
     def side_for(self, entry: TableEntry) -> Side:
         return entry.to if entry.sets("to") or not self.to else self.to
@@ -35,4 +39,10 @@ class Request:
         asked = [*filter(None, [self.mode]), *([entry.mode] if entry.sets("mode") or not self.mode else [])]
         mode = min(asked, key=lambda mode: mode.rank)
         overwrites = entry.overwrite_edits or (self.overwrite_edits and not entry.sets("overwrite_edits"))
-        return Choices(mode, self.side_for(entry), overwrites or mode is Mode.MIRROR)
+        to = self.side_for(entry)
+        triggers = self.triggers or entry.triggers
+        if entry.sets("triggers") and triggers is not entry.triggers:
+            triggers = Triggers.GUARDED
+        # A target that mirrors the source is meant to have no edits of its own.
+        overwrites |= mode is Mode.MIRROR and to is Side.TARGET
+        return Choices(mode, to, overwrites, triggers, self.allow_mass_delete)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import secrets
 import threading
 from collections.abc import Iterator, Sequence
 from itertools import count
+from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import AuditError, did_you_mean
-from ..model import FORMAT_VERSION, Action, Record, Side, TableName
+from ..model import FORMAT_VERSION, Action, Record, Repaired, Side, TableName, Triggers
 from ..store import REPAIRS_FOLDER, Store
 from .changes import TablePlan
 from .lines import checksum, pick
@@ -41,6 +43,10 @@ class Header(Record):
     masked: list[str]
     action: Action
     transaction: int
+    compared: list[str] = []
+    triggers: Triggers = Triggers.GUARDED
+    exact_xml: bool = False  # else its lines have xml as Postgres prints it
+    repaired: list[Repaired] = []
 
 
 class Journal:
@@ -78,11 +84,24 @@ class Journal:
             masked=sorted(plan.masked),
             action=action,
             transaction=transaction,
+            compared=sorted(plan.compared),
+            triggers=plan.triggers,
+            exact_xml=destination.exact_xml,
+            repaired=[one for one in plan.repaired if not one.is_undone],
         )
+        if plan.findings and not plan.account.findings_written:  # all of them, in case the repair is killed
+            self.keep_findings(plan, plan.findings)
         with self._numbering:
             path = f"{self.folder}/{next(self._numbers):08}.batch"
         self.is_empty = False
         self._store.write_private(path, header.model_dump_json().encode() + b"\n" + encoded)
+
+    def name_findings(self) -> str:
+        return f"{self.folder}/findings.{secrets.token_hex(4)}.parquet"
+
+    def keep_findings(self, plan: TablePlan, file: Path) -> None:
+        [repaired] = plan.repaired
+        self._store.write_private(repaired.file, file.read_bytes())
 
     def headers(self) -> dict[str, Header]:
         paths = (f"{self.folder}/{name}" for name in self._store.names_in(self.folder) if name.endswith(".batch"))

@@ -7,8 +7,9 @@ import tempfile
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from ..postgres.session import Session
+from ..postgres.types import Type
 from ..rows.copytext import NULL, escape, escape_in_postgres, unescape
-from ..sqltext import is_among
+from ..sqltext import is_among, quote_name
 
 _NULL = NULL.encode()
 
@@ -32,6 +33,20 @@ def holds_null(line: bytes) -> bool:
 
 def checksum(line: bytes) -> bytes:
     return hashlib.md5(line, usedforsecurity=False).hexdigest().encode()
+
+
+def exactly(sql: str, kind: Type) -> str:
+    """A value that prints just as it is stored. Only xml does not, since it drops or rewrites its declaration."""
+    if not any(part.name == "xml" for part in kind.walk()):
+        return sql
+    if kind.fields:
+        fields = (exactly(f"({sql}).{quote_name(name)}", inner) for name, inner in kind.fields)
+        return f"CASE WHEN num_nulls({sql}) = 0 THEN ROW({', '.join(fields)})::text END"
+    if not kind.element or kind.element.name:
+        return f"({sql})::text{'[]' * bool(kind.element)}"
+    each = f'SELECT {exactly("element", kind.element)} FROM (SELECT unnest({sql}) AS element) "the elements"'
+    is_list = f"array_ndims({sql}) = 1 AND array_lower({sql}, 1) = 1"
+    return f"CASE WHEN {is_list} THEN ARRAY({each})::text ELSE ({sql})::text END"
 
 
 def line_sql(expressions: Iterable[str]) -> str:

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Sequence
 
-import numpy as np
-
+from ..config import TableEntry
 from ..couple import Couple
-from ..errors import AuditError
-from ..model import Action, Both, KeyOrigin, Mode, Side, TableName, Unit
+from ..errors import AuditError, RowSecurityError
+from ..model import KeyOrigin, LeftOut, Mode, RowOutcome, Side, TableName, Unit
 from ..names import fold
 from ..pairing import Pairing
-from ..postgres.pool import Pool
-from ..sqltext import quote_text, tokens, unquote_name
-from .changes import TablePlan
+from ..rows.queries import Queries
+from ..sqltext import tokens, unquote_name
+from ..verdict.table import is_past_max_missing
 from .choices import Choices
 from .destination import Destination, foreign_keys
 from .transfer import Transfer
+
+_ANY_LARGE_OBJECT = "SELECT 1 FROM pg_largeobject_metadata LIMIT 1"
 
 
 def check_key(pairing: Pairing) -> None:
@@ -50,17 +50,25 @@ def check_references(couple: Couple, units: Sequence[Unit], pairing: Pairing, tr
             parent = couple.catalogs[side].tables[key.parent]
             for own, referenced in zip(key.columns, key.referenced, strict=True):
                 is_local = own in written and parent.columns[referenced].serial
-                if is_local and referenced not in _confirmed_key(couple, units, side, key.parent):
+                if is_local and referenced not in _confirmed_in(couple, units, side, key.parent):
                     raise AuditError(
                         f"{own} refers to {key.parent}.{referenced}, a serial that each database may count on its own. "
                         f"If it means the same row on both sides, give {key.parent} key_columns: [{referenced}]."
                     )
 
 
-def _confirmed_key(couple: Couple, units: Sequence[Unit], side: Side, table: TableName) -> Collection[str]:
+def _confirmed_in(couple: Couple, units: Sequence[Unit], side: Side, table: TableName) -> Collection[str]:
     pairings = (couple.pairing(unit) for unit in units if couple.names(unit)[side] == table)
-    confirmed = (pairing for pairing in pairings if pairing.key_origin is KeyOrigin.CONFIGURED)
-    return [pair.columns[side].name for pairing in confirmed for pair in pairing.key]
+    return [
+        name if side is Side.SOURCE else pairing.counterparts.get(name, name)
+        for pairing in pairings
+        for name in _confirmed(pairing)
+    ]
+
+
+def _confirmed(pairing: Pairing) -> list[str]:
+    """The columns that the config says mean the same on both sides."""
+    return [*pairing.copy_columns, *(pair.name for pair in pairing.key if pairing.key_origin is KeyOrigin.CONFIGURED)]
 
 
 def check_computed(pairing: Pairing, transfer: Transfer, to: Side, destination: Destination) -> None:
@@ -90,32 +98,53 @@ def _without_foreign_names(sql: str, pairing: Pairing) -> str:
     )
 
 
-def check_cascades(pools: Both[Pool], plan: TablePlan, plans: Sequence[TablePlan]) -> None:
-    destination, side = plan.destination, plan.account.about.side
-    for key in (key for key in destination.children if key.acts_on_delete and plan.changes[Action.DELETE]):
-        own = [one for one in plans if (one.account.about.side, one.destination.root) == (side, key.child)]
-        planned = np.fromiter(
-            (
-                hash(change.place)
-                for child in own
-                for action in (Action.DELETE, Action.UPDATE)
-                for batch in child.batches(action)
-                for change in batch
-                if action is Action.DELETE or not set(key.columns).isdisjoint(change.columns)
-            ),
-            np.int64,
-        )
-        beyond = 0
-        for batch in plan.batches(Action.DELETE):
-            places = quote_text(f"{{{json.dumps([change.place for change in batch])[1:-1]}}}")
-            with pools[side].session() as session:
-                session.begin("SELECT")
-                for chunk in session.stream(destination.dependents(key, places), "SELECT"):
-                    found = [hash(line.partition("\t")[2]) for line in chunk.decode().splitlines()]
-                    beyond += int(np.isin(found, planned, invert=True).sum())
-                session.end()
-        if beyond:
+def check_policies(couple: Couple, queries: Queries) -> None:
+    """A row that a policy hides looks missing. With `row_security` off, Postgres refuses a query under any."""
+    for side in Side if couple.config.allow_row_security else ():
+        with couple.pools[side].session() as session:
+            session.begin("SELECT", row_security="off")
+            try:
+                session.query(f"{queries.fetch(side, queries.comparison.fields, (), None)} LIMIT 0", "ROLLBACK")
+            except RowSecurityError:
+                raise AuditError(
+                    f"A policy may hide rows on the {side}, which would be taken for missing. "
+                    "Audit and repair as a role with BYPASSRLS."
+                ) from None
+
+
+def check_mass_delete(entry: TableEntry, choices: Choices, audited: RowOutcome, deletes_known_rows: bool) -> None:
+    """A side that has lost its rows must not take the other side's with it."""
+    giver = choices.to.other
+    lacking = sum(one.count for one in audited.tallies if one.status.absent_from is giver and not one.accepted)
+    has_none = not (audited.rows[giver] or audited.left_out.get(LeftOut(f"deleted_on_{giver}")))
+    if choices.mode is not Mode.MIRROR or choices.allow_mass_delete:
+        return
+    if giver in audited.emptied or (has_none and deletes_known_rows):
+        cause = "was emptied"
+    elif audited.rows[giver] < entry.min_rows:
+        cause = f"has {audited.rows[giver]:,} row(s), fewer than min_rows"
+    elif is_past_max_missing(entry, lacking, audited.keys):
+        cause = "lacks more of the keys than max_missing allows"
+    else:
+        return
+    raise AuditError(
+        f"The {giver} {cause}, and a mirror would delete {lacking:,} row(s) from the {choices.to}. "
+        "If that is meant, add --allow-mass-delete."
+    )
+
+
+def check_values(couple: Couple, pairing: Pairing, transfer: Transfer, written: Collection[str]) -> None:
+    """Some values mean something only in their own database."""
+    for one in (one for one in transfer.copied if one.receiver.name in written):
+        columns = one.sender, one.receiver
+        if any(column.serial for column in columns) and one.name not in _confirmed(pairing):
             raise AuditError(
-                f"Its deletes would cascade through {key.name} to {beyond:,} row(s) of {key.child} that are not in "
-                "the plan. Mirror that table too, or delete those rows first."
+                f"{one.name} is a serial, which each database may count on its own. If so, add it to exclude_columns. "
+                "If it means the same on both sides, confirm that by adding it to copy_columns."
+            )
+        is_oid = any(part.name == "oid" for column in columns for part in column.type.walk())
+        if is_oid and any(catalog.read(_ANY_LARGE_OBJECT)[0] for catalog in couple.catalogs):
+            raise AuditError(
+                f"{one.name} may refer to large objects, and a repair would copy the number without the content. "
+                "Add it to exclude_columns, and move the objects with pg_dump."
             )

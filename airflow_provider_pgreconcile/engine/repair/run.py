@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
 
@@ -13,14 +14,16 @@ from ..errors import AuditError
 from ..lanes import attempt
 from ..model import AuditResult, Failure, Pair, Plan, RepairResult, Side, TableName, TableRepair, TableResult, Unit
 from ..names import TableReference
+from ..private import open_private
 from ..scratch import scratch_folder
 from ..store import new_run, safe_name
 from . import create
 from .changes import Account, TablePlan
 from .choices import Request
+from .dry_runs import DryRuns
+from .findings import pick_findings
 from .journal import Header, Journal
 from .order import order_rows, parents_first, steps
-from .refusals import check_cascades
 from .script import script_for
 from .tables import PairRepair
 from .undo import plan_undo
@@ -91,7 +94,8 @@ class Repair:
 
         self._for_each_target(audit, work)
 
-    def repair(self, audit: Audit, audited: AuditResult) -> None:
+    def repair(self, audit: Audit, audited: AuditResult, shown_by: Sequence[str] = ()) -> None:
+        """`shown_by` are the ids of dry runs, if only the rows that those have shown may be written."""
         self._about["run_id"] = audited.run.id
         if unchecked := [
             reason.text
@@ -125,17 +129,24 @@ class Repair:
         self._errors += [
             f"The config has no target '{name}' now." for name in {t.pair.target for t in wanted} - set(targets)
         ]
-        at_a_time = _ROWS_AT_A_TIME // max(min(len(targets), audit.config.max_connections), 1)
+        # No index stops two targets from giving the source two spellings of one key, so each must see the other's.
+        normalized = (
+            entry for entry in audit.config.tables if any(one.normalizes for one in entry.column_settings.values())
+        )
+        at_once = 1 if Side.SOURCE in map(self.request.side_for, normalized) else audit.config.max_connections
+        at_a_time = _ROWS_AT_A_TIME // max(min(len(targets), at_once), 1)
 
         def work(couple: Couple) -> None:
             if failure := plan.target_failures.get(couple.target):
                 self._errors.append(failure.message)
                 return
             tables = (table for table in wanted if table.pair.target == couple.target)
-            plans = [self._plan(audit, plan, couple, table, at_a_time) for table in tables]
-            self._carry_out(audit, couple, list(filter(None, plans)))
+            plans = list(filter(None, [self._plan(audit, plan, couple, table, at_a_time) for table in tables]))
+            if shown_by:
+                DryRuns(audit.store, audited.run.id, self._folder).restrict(plans, shown_by)
+            self._carry_out(audit, couple, plans)
 
-        self._for_each_target(audit, work, targets)
+        self._for_each_target(audit, work, targets, at_once)
 
     def undo(self, audit: Audit, repair_id: str) -> None:
         self._about["undoes"] = repair_id
@@ -152,10 +163,9 @@ class Repair:
             for (side, table), batches in by_table[couple.target].items():
                 account = Account(TableRepair(target=couple.target, table=str(table), side=side), self._folder)
                 self._accounts.append(account)
-                plans.append(
-                    self._guarded(account, partial(plan_undo, couple, journal, batches, account, self._folder))
-                )
-            self._carry_out(audit, couple, list(filter(None, plans)), refuses_cascades=False)
+                plan = partial(plan_undo, couple, journal, batches, account, self._folder, self.request.triggers)
+                plans.append(self._guarded(account, plan))
+            self._carry_out(audit, couple, list(filter(None, plans)))
 
         self._for_each_target(audit, work, sorted(by_table.keys() & audit.couples.keys()))
 
@@ -164,17 +174,23 @@ class Repair:
         lines = script_for(self._plans, self._statements)
         opening = next(lines)
         try:
-            with path.open("w", encoding="utf-8", newline="") as file:
-                file.write(opening)
-                file.writelines(lines)
+            with open_private(path) as file:
+                file.write(opening.encode())
+                file.writelines(map(str.encode, lines))
         except OSError as error:
             raise AuditError(f"Cannot write {path}: {error.strerror}. Choose a folder that exists.") from None
         return [str(plan.account.about) for plan in self._plans if plan.masked and any(plan.changes.values())]
+
+    def save_dry_run(self, audit: Audit) -> None:
+        self._about["listing"] = DryRuns(audit.store, self._about["run_id"], self._folder).save(self.id, self._plans)
 
     def finish(self, audit: Audit) -> RepairResult:
         """Stores the result and the skipped keys beside the journal, if anything was applied."""
         accounts = sorted(self._accounts, key=lambda account: account.about.target)
         journal = self._journal_in(audit)
+        for account in accounts:
+            failure = audit.config.without_masked_values(Failure(message=account.error) if account.error else None)
+            account.error = failure.message if failure else None
         result = RepairResult.model_validate(
             {
                 "id": self.id,
@@ -190,8 +206,8 @@ class Repair:
                 **self._about,
             }
         )
-        if writes := [write for account in accounts for write in account.writes]:
-            audit.history.add_repairs(audit.config.name, writes)
+        if not journal.is_empty:
+            self._tell_history(audit, journal)
         if self.request.apply and (result.skipped or not journal.is_empty):
             result = result.model_copy(update={"journal": audit.store.location(journal.folder)})
             for number, account in enumerate(accounts):
@@ -200,6 +216,15 @@ class Repair:
                     audit.store.upload(account.skipped_file, f"{journal.folder}/{name}")
             audit.store.write_private(f"{journal.folder}/result.json", result.model_dump_json(indent=2).encode())
         return result
+
+    def _tell_history(self, audit: Audit, journal: Journal) -> None:
+        plans, now = [plan for plan in self._plans if plan.account.result().written], datetime.now(timezone.utc)
+        for plan in plans:
+            if plan.findings:
+                with audit.bench.desk((), large=True) as desk:
+                    journal.keep_findings(plan, pick_findings(desk, plan.findings, plan.account.findings_written))
+        repaired = [one.model_copy(update={"at": now}) for plan in plans for one in plan.repaired]
+        audit.history.add_repairs(audit.config.name, [one for own in self._accounts for one in own.writes], repaired)
 
     def _plan(self, audit: Audit, plan: Plan, couple: Couple, table: TableResult, at_a_time: int) -> TablePlan | None:
         unit = next((unit for unit in _units(plan, couple) if unit.pair(couple.target) == table.pair), None)
@@ -213,7 +238,7 @@ class Repair:
             if not unit:
                 raise AuditError("Today's config does not pair these tables. Run the audit again.")
             repair = self._pair_repair(audit, plan, couple, unit, account)
-            repair.survey(table.rows, at_a_time)
+            repair.survey(table.rows, at_a_time, self._journal_in(audit))
             return repair.plan
 
         return self._guarded(account, work)
@@ -227,12 +252,10 @@ class Repair:
         side = self.request.side_for(couple.config.entry_for(unit))
         return Account(TableRepair(target=couple.target, table=str(couple.names(unit)[side]), side=side), self._folder)
 
-    def _carry_out(self, audit: Audit, couple: Couple, plans: list[TablePlan], refuses_cascades: bool = True) -> None:
+    def _carry_out(self, audit: Audit, couple: Couple, plans: list[TablePlan]) -> None:
         plans = parents_first(plans)
-        for plan in reversed(plans):  # a child that is refused leaves its rows in the way of its parent's deletes
+        for plan in plans:
             order_rows(plan)
-            if refuses_cascades:
-                self._guarded(plan.account, partial(check_cascades, couple.pools, plan, plans))
         self._plans += plans
         if self.request.apply:
             write_plans(couple.pools, self._journal_in(audit), plans, self._folder)
@@ -241,12 +264,12 @@ class Repair:
                 plan.account.count_written(action, batch)
 
     def _for_each_target(
-        self, audit: Audit, work: Callable[[Couple], None], targets: Sequence[str] | None = None
+        self, audit: Audit, work: Callable[[Couple], None], targets: Sequence[str] | None = None, at_once: int = 0
     ) -> None:
         self._journal_in(audit)
         chosen = audit.couples if targets is None else targets
         failures = audit.for_each_target(
-            chosen, lambda couple: attempt(partial(work, couple)), audit.config.max_connections
+            chosen, lambda couple: attempt(partial(work, couple)), at_once or audit.config.max_connections
         )
         self._errors += [one.message for one in failures.values() if one and not audit.config.excuses(one)]
 

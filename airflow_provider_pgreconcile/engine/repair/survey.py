@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from itertools import groupby, islice
@@ -12,17 +12,15 @@ from typing import Any, NamedTuple
 
 from ..couple import Couple
 from ..errors import AuditError
-from ..model import Action, Both, ChangedOn, Mode, Side, Status
+from ..model import Action, Both, Edited, Mode, Side, Status
 from ..postgres.pool import again_if_lost
 from ..postgres.session import Session
 from ..rows.cells import Judge
 from ..rows.queries import Queries
-from ..rows.stored import MISMATCHING_CELLS, REAL, read_findings
-from ..rows.workbench import Desk
-from ..sqltext import quote_text
 from .changes import Change, TablePlan, in_batches
 from .choices import Choices
 from .lines import LiveRows, line_of, pick, values_of
+from .subscriptions import Subscriptions
 from .transfer import Transfer
 
 
@@ -31,8 +29,9 @@ class Wanted(NamedTuple):
     key: bytes
     columns: tuple[str, ...]
     digests: Both[bytes | None]
-    loses: str
+    counted_in: tuple[str, ...]
     xmin: bytes | None  # where the write also destroys what was not compared, the row must be untouched
+    finding: int
 
 
 class Row(NamedTuple):
@@ -44,7 +43,16 @@ class Row(NamedTuple):
 
 
 class Survey:
-    def __init__(self, couple: Couple, queries: Queries, choices: Choices, plan: TablePlan, transfer: Transfer) -> None:
+    def __init__(
+        self,
+        couple: Couple,
+        queries: Queries,
+        choices: Choices,
+        plan: TablePlan,
+        transfer: Transfer,
+        subscriptions: Subscriptions,
+    ) -> None:
+        self._subscriptions = subscriptions
         self._couple = couple
         self._queries = queries
         self._comparison = queries.comparison
@@ -54,20 +62,15 @@ class Survey:
         self._transfer = transfer
         self._judges = [Judge(field) if field.identified_locally else None for field in self._comparison.key]
         self._updatable = self._comparison.pairing.update_columns
-
-    def export(self, desk: Desk, findings: Sequence[Path], file: Path) -> None:
-        """Sorted, so that updates of the same columns share batches."""
-        desk.run(f"""COPY (
-            SELECT key, status, source_digest::VARCHAR AS source, target_digest::VARCHAR AS target,
-                   {self._to}_xmin::VARCHAR AS xmin, coalesce(last_known_on, changed_on) AS changed_on, accepted,
-                   list_transform({MISMATCHING_CELLS}, lambda c: c.column) AS differing
-            FROM {read_findings(findings)} WHERE {REAL} AND left_out IS NULL
-            ORDER BY status, differing, TRY_CAST(key[1] AS DOUBLE), key[1]) TO {quote_text(str(file))} (FORMAT json)""")
+        self._taken: set[bytes] = set()  # of the normalized keys that are wanted
+        self.columns_written: set[str] = set()
+        self.deletes_known_rows = False  # that the giving side once had, or may have
 
     def plan(self, file: Path, rows_at_a_time: int) -> None:
         with file.open(encoding="utf-8") as lines:
             wanted = filter(None, (self._wanted(json.loads(line)) for line in lines))
             while some := list(islice(wanted, rows_at_a_time)):
+                self._subscriptions.wait()
                 live = again_if_lost(partial(self._fetch_both, some))
                 with closing(live.source), closing(live.target):
                     for action, alike in groupby(some, key=lambda one: one.action):
@@ -78,7 +81,7 @@ class Survey:
         account, choices, lacking = self._plan.account, self._choices, Status(finding["status"]).absent_from
         action = Action.UPDATE if lacking is None else Action.INSERT if lacking is self._to else Action.DELETE
         columns = self._to_update(finding["differing"]) if action is Action.UPDATE else self._transfer.columns
-        edited_here = finding["changed_on"] in (self._to, ChangedOn.BOTH)
+        edited = Both.of(lambda side: Edited(finding[f"{side}_edited"]))
         key = line_of(finding["key"])
         if finding["accepted"]:
             account.left_alone["accepted"] += 1
@@ -86,23 +89,24 @@ class Survey:
             account.left_alone[f"for mode {Mode.UPSERT if action is Action.UPDATE else Mode.MIRROR} to {action}"] += 1
         elif not columns and action is Action.UPDATE:
             account.left_alone["differing only in columns that are not updated"] += 1
-        elif edited_here and not choices.overwrite_edits:
-            where = "both sides" if finding["changed_on"] == ChangedOn.BOTH else f"the {self._to}"
-            account.skip(action, key, f"last changed on {where}; overwrite_edits would write it")
+        elif action is Action.INSERT and (reason := self._subscriptions.why_not_insert):
+            account.skip(action, key, reason)
+        elif not choices.overwrite_edits and (reason := self._why_to_keep(action, edited)):
+            account.skip(action, key, f"{reason}; overwrite_edits would write it")
         else:
-            unsynced = action is Action.DELETE and finding["changed_on"] != self._to.other
-            loses = "unsynced_deleted" if unsynced else "edits_overwritten" if edited_here else ""
-            digests = Both.of(lambda side: finding[side] and finding[side].encode())
+            self.deletes_known_rows |= action is Action.DELETE and edited[self._to] in (Edited.NO, Edited.UNKNOWN)
+            digests = Both.of(lambda side: _as_field(finding[f"{side}_digest"]))
             uncompared = action is Action.DELETE or not all(one.is_compared for one in self._transfer.copied)
-            return Wanted(
-                action,
-                key,
-                columns,
-                digests,
-                loses,
-                finding["xmin"].encode() if uncompared and finding["xmin"] else None,
-            )
+            xmin = _as_field(finding[f"{self._to}_xmin"]) if uncompared else None
+            return Wanted(action, key, columns, digests, _risks(action, edited[self._to]), xmin, finding["number"])
         return None
+
+    def _why_to_keep(self, action: Action, edited: Both[Edited]) -> str | None:
+        if edited[self._to] is Edited.YES:
+            return f"last changed on {'both sides' if edited[self._to.other] is Edited.YES else f'the {self._to}'}"
+        # With no history the source is taken to be right, and an insert replaces nothing.
+        is_presumed = edited[self._to] is Edited.NEVER_COMPARED and (self._to is Side.TARGET or action is Action.INSERT)
+        return None if edited[self._to] is Edited.NO or is_presumed else "history cannot tell which side changed it"
 
     def _to_update(self, differing: list[str]) -> tuple[str, ...]:
         """A cell that differs only in its formatting is not among them. What is not compared goes along."""
@@ -127,9 +131,14 @@ class Survey:
         session.begin("SELECT", [comparison.tables[side]])
         keys = {self._identify(one.key) for one in wanted}
         if comparison.local_key:  # only here is it known which spellings are one key
-            everything = session.stream(f"SELECT {', '.join(key)} {clauses([])}", "SELECT")
+            # A key that an index keeps unique is taken by any spelling, within the filter or not.
+            is_unique = side is self._to and comparison.pairing.unique_key(side)
+            rows = f"FROM {destination.sql}" if is_unique else clauses([])
+            everything = session.stream(f"SELECT {', '.join(key)} {rows}", "SELECT")
             keys = {line for chunk in everything for line in chunk.splitlines() if self._identify(line) in keys}
-        own = [destination.place, *map(destination.column, destination.columns)]
+            if is_unique:
+                self._taken = set(map(self._identify, keys))
+        own = [destination.place, *destination.fields(destination.columns)]
         selected = [
             self._queries.digest(side),
             destination.column("xmin") if side is self._to and destination.table.has_xmin else "NULL",
@@ -163,10 +172,13 @@ class Survey:
             account.skip(wanted.action, wanted.key, f"changed on the {' and the '.join(changed)} since the audit")
         elif wanted.action is Action.DELETE and alive[to][0].state == b"shared":
             account.skip(wanted.action, wanted.key, "it is in another target's or entry's slice too")
+        elif wanted.action is Action.INSERT and self._identify(wanted.key) in self._taken:
+            account.skip(wanted.action, wanted.key, self._plan.key_is_taken)
         else:
             place, before = (alive[to][0].place, alive[to][0].line) if alive[to] else (b"", b"")
             values = alive[to.other][0].line if alive[to.other] else b""
-            return Change(wanted.key, wanted.columns, values, place.decode(), before, wanted.loses)
+            about = wanted.counted_in, int(wanted.digests[to.other] or 0), wanted.finding
+            return Change(wanted.key, wanted.columns, values, place.decode(), before, *about)
         return None
 
     def _exact(self, action: Action, changes: Iterator[Change]) -> Iterator[Change]:
@@ -185,4 +197,15 @@ class Survey:
                     reason = f"the {self._to} would round, cut or refuse its {inexact[n]}"
                     self._plan.account.skip(action, change.key, reason)
                 else:
+                    self.columns_written.update(columns)
                     yield change._replace(values=pick(change.values, positions))
+
+
+def _risks(action: Action, edited: Edited) -> tuple[str, ...]:
+    if action is Action.DELETE:
+        return () if edited is Edited.NO else ("unsynced_deleted",)
+    return {Edited.NO: (), Edited.YES: ("edits_overwritten",)}.get(edited, ("changed_side_unknown",))
+
+
+def _as_field(number: int | None) -> bytes | None:
+    return None if number is None else b"%d" % number

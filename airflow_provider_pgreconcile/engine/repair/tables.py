@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Sequence
+from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
 
 from ..audit import Audit
 from ..couple import Couple
 from ..errors import AuditError
-from ..model import Action, Both, Mode, RowOutcome, Side, Status, Unit
+from ..model import Action, Both, Mode, Repaired, RowOutcome, Shard, Side, Status, Unit
+from ..pairing import Pairing
 from ..postgres.catalog import Catalog
 from ..postgres.snapshot import read_snapshot, snapshot_query
 from ..postgres.tables import Table
@@ -22,9 +24,11 @@ from . import refusals
 from .changes import Account, Change, TablePlan, in_batches
 from .choices import Choices
 from .destination import Destination, Slice
+from .findings import list_findings, number_findings
 from .journal import Journal
 from .lines import pick
 from .neighbours import spared_rows
+from .subscriptions import Subscriptions
 from .survey import Survey
 from .transfer import Transfer
 from .writer import Writer
@@ -33,6 +37,14 @@ from .writer import Writer
 def database_of(catalog: Catalog, table: Table, side: Side) -> str:
     [[row]] = catalog.read(snapshot_query(table, catalog.server))
     return read_snapshot(row, table, side).database
+
+
+def _compared_columns(pairing: Pairing, side: Side) -> set[str]:
+    """With those that a computed one reads."""
+    columns = [pair.columns[side] for pair in pairing.compared]
+    read = {name for column in columns for name in pairing.names_read_by(column.expression or "")}
+    own_names = read if side is Side.SOURCE else {pairing.counterparts.get(name, name) for name in read}
+    return own_names.union(column.name for column in columns) & pairing.stored[side].columns.keys()
 
 
 class PairRepair:
@@ -55,43 +67,61 @@ class PairRepair:
         pairing, to = couple.pairing(unit), choices.to
         self._comparison = comparison = Comparison(pairing, couple.variables(unit))
         self._queries = Queries(comparison, couple.servers, audit.store.digest_key, secret=b"")
-        self._databases = Both.of(lambda side: database_of(couple.catalogs[side], pairing.stored[side], side))
         refusals.check_key(pairing)
         refusals.check_slice(couple, unit, choices)
+        refusals.check_policies(couple, self._queries)
 
+        self._databases = Both.of(lambda side: database_of(couple.catalogs[side], pairing.stored[side], side))
         key = [pair.columns[to].expression or pair.columns[to].name for pair in pairing.key]
         within = Slice(comparison, to) if comparison.filters[to] or comparison.deleted[to] else None
         destination = Destination(couple.catalogs[to], pairing.stored[to], key, within)
         self._transfer = Transfer(pairing, to, destination)
         refusals.check_references(couple, units, pairing, self._transfer, to)
 
-        self.plan = TablePlan(account, destination, folder, pairing.entry.batch_size)
+        self.plan = TablePlan(account, destination, folder, pairing.entry.batch_size, choices.triggers)
         if choices.mode is Mode.MIRROR:
             self.plan.spared = spared_rows(couple, unit, units, to)
         self.plan.pair, self.plan.database = self._pair, self._databases[to]
         self.plan.masked = pairing.masked & pairing.tables[to].columns.keys()
+        self.plan.compared, self.plan.digest = _compared_columns(pairing, to), self._queries.digest(to)
+        if not (comparison.local_key or set(key) <= set(self._transfer.columns)):
+            self.plan.derived_key = [field.forms[to].text for field in comparison.key]
         same_version = couple.servers.source.version == couple.servers.target.version
         self.plan.arrives_as_sent = same_version and not self._transfer.converted
         self.plan.reads_in_any_zone = all(one.receiver.type.name for one in self._transfer.converted)
         account.masked_key = [n for n, field in enumerate(comparison.key) if field.settings.mask]
 
-    def survey(self, audited: RowOutcome, rows_at_a_time: int) -> None:
+    def survey(self, audited: RowOutcome, rows_at_a_time: int, journal: Journal) -> None:
         if audited.basis != basis_of(self._queries, self._databases, self._couple.config.accept, self._pair):
             raise AuditError("The config or the databases are not those of that run. Run the audit again.")
         if repeated := sum(
             one.count for one in audited.tallies if one.status is Status.DUPLICATE_KEY and not one.accepted
         ):
             raise AuditError(f"It has {repeated:,} duplicate key(s). Remove the repeats, or choose other key_columns.")
-        survey = Survey(self._couple, self._queries, self._choices, self.plan, self._transfer)
+        pairing, choices, plan = self._comparison.pairing, self._choices, self.plan
+        subscriptions = self._subscriptions(audited.lsn[choices.to.other])
+        survey = Survey(self._couple, self._queries, choices, plan, self._transfer, subscriptions)
+        refusals.check_mass_delete(pairing.entry, choices, audited, deletes_known_rows=False)
+        plan.findings = Path(tempfile.mkdtemp(dir=self._folder), "findings.parquet")
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             files = [Path(scratch, f"{n}.parquet") for n in range(len(audited.findings_files))]
             if not all(map(partial(download_findings, self._audit.store), audited.findings_files, files)):
                 raise AuditError("That run's findings have been deleted. Run the audit again.")
             with self._audit.bench.desk((), large=True) as desk:
-                survey.export(desk, files, Path(scratch, "wanted.json"))
+                number_findings(desk, files, plan.findings)
+                list_findings(desk, plan.findings, Path(scratch, "wanted.json"))
             survey.plan(Path(scratch, "wanted.json"), rows_at_a_time)
-        if self.plan.changes[Action.INSERT]:
-            refusals.check_computed(self._comparison.pairing, self._transfer, self._choices.to, self.plan.destination)
+        refusals.check_mass_delete(pairing.entry, choices, audited, survey.deletes_known_rows)
+        refusals.check_values(self._couple, pairing, self._transfer, survey.columns_written)
+        if plan.changes[Action.INSERT]:
+            refusals.check_computed(pairing, self._transfer, choices.to, plan.destination)
+        scope = self._comparison.scope(self._couple.servers.map(lambda server: server.address), Shard())
+        file, hashing, now = journal.name_findings(), self._queries.hashing, datetime.now(timezone.utc)
+        plan.repaired = [Repaired(pair=self._pair, side=choices.to, scope=scope, hashing=hashing, file=file, at=now)]
+
+    def _subscriptions(self, lsn: int | None) -> Subscriptions:
+        tables = self._comparison.pairing.stored.map(lambda table: table.name)
+        return Subscriptions(self._couple, tables, self._choices.to, lsn)
 
     def copy_if_new(self, journal: Journal) -> None:
         """Streams the rows into an empty table that no run has seen, which is far quicker than listing them first.
@@ -109,7 +139,12 @@ class PairRepair:
             or refers_to_itself
             or destination.has_triggers
             or self._audit.history.baselines(self._pair)
+            or self._subscriptions(None).exist
         ):
+            return
+        try:
+            refusals.check_values(self._couple, comparison.pairing, self._transfer, self._transfer.columns)
+        except AuditError:
             return
         if self._couple.catalogs[to].ask(f"SELECT FROM {destination.sql} LIMIT 1") != [[]]:
             return
@@ -119,15 +154,18 @@ class PairRepair:
         ]
         if len(key) < len(comparison.key):
             return
+        unknown = ("changed_side_unknown",)
         with self._couple.link() as link:
             sender = link.sessions[to.other]
             sender.begin("SELECT", [comparison.tables[to.other]])
-            select = f"SELECT {', '.join(self._transfer.selected())} {comparison.clauses(to.other, [])}"
+            selected = [*self._transfer.selected(), self._queries.digest(to.other)]
+            select = f"SELECT {', '.join(selected)} {comparison.clauses(to.other, [])}"
             try:
                 for chunk in sender.stream(select, "SELECT"):
                     lines = chunk.splitlines()
                     # Only the first few are ever shown, and taking out each key would cost a second a million.
-                    changes = [Change(b"", columns, line) for line in lines]
+                    rows = (line.rpartition(b"\t") for line in lines)
+                    changes = [Change(b"", columns, row, "", b"", unknown, int(digest)) for row, _, digest in rows]
                     changes[:10] = [change._replace(key=pick(change.values, key)) for change in changes[:10]]
                     for batch in in_batches(changes, self.plan.batch_size):
                         writer.write(link.sessions[to], batch)

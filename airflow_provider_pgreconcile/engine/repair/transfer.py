@@ -15,7 +15,7 @@ from ..postgres.tables import Column
 from ..rows.cells import canonical_json
 from ..sqltext import quote_name, quote_text
 from .destination import Destination
-from .lines import values_of
+from .lines import exactly, values_of
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,9 @@ class Transfer:
         def sent(one: Copied) -> str:
             # Another kind of scalar reads the canonical text: an integer column takes 4, but not 4.000.
             differs = one.sender.type.name and one.receiver.type.name and one.sender.type != one.receiver.type
-            return self._sender_form(one).text if differs else quote_name(self._sender, one.sender.name)
+            if differs and one.sender.type.name != "xml" != one.receiver.type.name:
+                return self._sender_form(one).text
+            return exactly(quote_name(self._sender, one.sender.name), one.sender.type)
 
         return [*map(sent, self.copied), *(self._sender_form(one).text for one in self.converted)]
 

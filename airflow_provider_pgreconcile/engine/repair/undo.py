@@ -10,11 +10,12 @@ from pathlib import Path
 
 from ..couple import Couple
 from ..errors import AuditError
-from ..model import Action
+from ..model import Action, Both, Triggers
 from .changes import Account, Change, TablePlan
 from .destination import Destination
 from .journal import Entry, Header, Journal
 from .lines import LiveRows, checksum, pick
+from .subscriptions import Subscriptions
 from .tables import database_of
 
 _OPPOSITES = {Action.INSERT: Action.DELETE, Action.UPDATE: Action.UPDATE, Action.DELETE: Action.INSERT}
@@ -23,16 +24,27 @@ _BYTES_AT_A_TIME = 30_000_000
 
 
 def plan_undo(
-    couple: Couple, journal: Journal, batches: Mapping[str, Header], account: Account, folder: Path
+    couple: Couple,
+    journal: Journal,
+    batches: Mapping[str, Header],
+    account: Account,
+    folder: Path,
+    triggers: Triggers | None,
 ) -> TablePlan:
-    """For the batches of one table."""
+    """For the batches of one table. By default, `triggers` are as they were for the repair."""
     header = next(iter(batches.values()))
     catalog, pool = couple.catalogs[header.side], couple.pools[header.side]
     catalog.describe([header.table])
     if header.table not in catalog.tables:
         raise AuditError(f"The {header.side} no longer has {header.table}.")
     table = catalog.tables[header.table]
-    plan = TablePlan(account, Destination(catalog, table, header.identity), folder, couple.config.batch_size)
+    destination = Destination(catalog, table, header.identity, exact_xml=header.exact_xml)
+    alike = all(one.triggers is header.triggers for one in batches.values())
+    triggers = triggers or (header.triggers if alike else Triggers.GUARDED)
+    plan = TablePlan(account, destination, folder, couple.config.batch_size, triggers)
+    plan.compared = {name for one in batches.values() for name in (*one.identity, *one.compared)}
+    repaired = {one.file: one for own in batches.values() for one in own.repaired}
+    plan.repaired = [one.model_copy(update={"is_undone": True}) for one in repaired.values()]
     plan.database, plan.masked = database_of(catalog, table, header.side), header.masked
     account.masked_key = [n for n, name in enumerate(header.identity) if name in header.masked]
     if plan.database != header.database and catalog.server.address != header.address:
@@ -47,12 +59,10 @@ def plan_undo(
         entries = (one for path, own in committed.items() if own.action is action for one in journal.entries(path, own))
         while some := list(_up_to_limits(entries)):
             with pool.session() as session:
-                session.begin("SELECT", [table])
+                session.begin("SELECT", [table], row_security="off")
                 to = plan.destination
-                key = [
-                    f"CASE WHEN num_nulls({sql}) = 0 THEN concat({sql}) END" for sql in map(to.column, header.identity)
-                ]
-                selected = [to.place, *map(to.column, to.columns)]
+                key = [f"CASE WHEN num_nulls({sql}) = 0 THEN concat({sql}) END" for sql in to.fields(header.identity)]
+                selected = [to.place, *to.fields(to.columns)]
                 live = LiveRows().fetch(session, key, [entry.identity for entry in some], selected, to.clauses)
                 session.end()
             with closing(live):
@@ -60,6 +70,8 @@ def plan_undo(
                 plan.changes[_OPPOSITES[action]].extend(
                     sorted(changes, key=_columns) if action is Action.UPDATE else changes
                 )
+    if plan.changes[Action.INSERT]:  # the key may have been given out again since
+        Subscriptions(couple, Both(table.name, table.name), header.side, lsn=None).wait()
     return plan
 
 

@@ -1,4 +1,4 @@
-"""Writes batches, each in a transaction of its own that is journalled before it commits."""
+"""Writes batches, each in a transaction of its own that is proved and journalled before it commits."""
 
 from __future__ import annotations
 
@@ -10,18 +10,21 @@ from pathlib import Path
 import psycopg
 
 from ..lanes import attempt
-from ..model import Action, Both, Failure
+from ..model import Action, Both, Failure, Triggers
 from ..postgres.faults import name_of_error, was_raised_by_a_function
 from ..postgres.pool import Pool
 from ..postgres.session import Session
 from .changes import Change, ChangeList, TablePlan, in_batches
+from .effects import SWALLOWED, switch_triggers_off, switch_triggers_on
 from .journal import Journal
 from .order import steps
-from .statements import REFUSED_BY_TRIGGER, Outcome, RowRefusedError, Statements
+from .proof import RowRefusedError
+from .statements import Outcome, Statements
+from .transaction import Transaction
 
 # Classes of error that one row can cause: its data, a constraint, a trigger, a size.
 _OF_A_ROW = ("09", "22", "23", "27", "38", "39", "44", "54")
-_MOST_FAILURES_IN_A_ROW = 200
+_MOST_FAILURES_IN_A_ROW = 1000
 
 
 class Writer:
@@ -33,41 +36,38 @@ class Writer:
 
     @property
     def has_given_up(self) -> bool:
-        """Finding each row that fails takes two statements, which is too slow where all do."""
+        """Finding each row that fails takes two attempts, which is too slow where all do."""
         return self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW
 
     def write(self, session: Session, batch: list[Change]) -> Outcome:
-        session.end()
-        connection = session.open()
-        statements = Statements(connection, self._plan)
-        with session.errors_explained(), connection.transaction():
-            # Each statement must see the latest rows, and name the constraints that it breaks.
-            connection.execute(
-                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED READ WRITE; SET CONSTRAINTS ALL IMMEDIATE"
-            )
-            connection.execute(session.settings_statement().encode())
-            outcome = None
-            if statements.may_copy(self._action, batch) and not self.has_given_up:
-                with suppress(psycopg.DataError, psycopg.IntegrityError), connection.transaction():
+        plan, action = self._plan, self._action
+        silences_triggers = plan.triggers is Triggers.OFF and plan.destination.has_triggers
+        with Transaction.on(session) as transaction:
+            statements, outcome = Statements(transaction, plan), None
+            if silences_triggers:
+                transaction.run(switch_triggers_off(plan.destination))
+            if statements.may_copy(action, batch) and not self.has_given_up:
+                with suppress(psycopg.DataError, psycopg.IntegrityError, RowRefusedError), transaction.savepoint():
                     outcome = statements.copy(batch)
-            outcome = outcome or self._isolating(connection, partial(statements.write, self._action), batch)
+            outcome = outcome or self._isolating(transaction, partial(statements.write, action), batch)
+            if silences_triggers:
+                transaction.run(switch_triggers_on())
             if outcome.written:
-                if self._action is not Action.DELETE:
+                if action is not Action.DELETE:
                     statements.move_sequences(outcome.written)
-                cursor = connection.cursor(row_factory=psycopg.rows.tuple_row)
-                [(transaction,)] = cursor.execute("SELECT pg_current_xact_id()::text")
-                encoded = b"".join(outcome.journal)
-                self._journal.record(self._plan, self._action, session.address, int(transaction), encoded)
-                self._plan.note_writes(int(transaction), outcome.transactions)
-        self._plan.account.count_written(self._action, outcome.written)
+                [(number,)] = transaction.run("SELECT pg_current_xact_id()::text")
+                self._journal.record(plan, action, session.address, int(number), b"".join(outcome.journal))
+                plan.note_writes(int(number), outcome.transactions)
+        plan.account.count_written(action, outcome.written)
+        plan.account.effects += outcome.effects
         return outcome
 
     def _isolating(
-        self, connection: psycopg.Connection[object], write: Callable[[list[Change]], Outcome], batch: list[Change]
+        self, transaction: Transaction, write: Callable[[list[Change]], Outcome], batch: list[Change]
     ) -> Outcome:
         """Halves a batch that fails, until the rows at fault are alone."""
         try:
-            with connection.transaction():
+            with transaction.savepoint():
                 outcome = write(batch)
         except (psycopg.Error, RowRefusedError) as error:
             reason = _reason(error)
@@ -75,11 +75,11 @@ class Writer:
                 raise
             if len(batch) == 1 or self.has_given_up:
                 self._failures_in_a_row += 1
-                reason += f", in a batch after {_MOST_FAILURES_IN_A_ROW} rows in a row had failed" * (len(batch) > 1)
+                reason += f", in a batch after {_MOST_FAILURES_IN_A_ROW:,} rows in a row had failed" * (len(batch) > 1)
                 return Outcome(failed=[(change, reason) for change in batch])
             outcome, half = Outcome(), len(batch) // 2
             for part in (batch[:half], batch[half:]):
-                outcome.add(self._isolating(connection, write, part))
+                outcome.add(self._isolating(transaction, write, part))
         else:
             self._failures_in_a_row = 0
         return outcome
@@ -90,7 +90,7 @@ def _reason(error: psycopg.Error | RowRefusedError) -> str | None:
     if isinstance(error, RowRefusedError):
         return str(error)
     if was_raised_by_a_function(error):
-        return REFUSED_BY_TRIGGER
+        return SWALLOWED
     if not (error.sqlstate or "").startswith(_OF_A_ROW):
         return None
     subject = error.diag.constraint_name or error.diag.column_name

@@ -130,6 +130,7 @@ class Classifier:
             *(_per_side(f"{{side}}.c{n} AS {{side}}{n}") for n in self._compared),
             _per_side("({side}.route IS NOT NULL)::BIGINT AS {side}_rows"),
             _per_side("{side}.xmin AS {side}_xmin, {side}.digest AS {side}_digest"),
+            _per_side("{side}.covered::TINYINT AS {side}_covered"),
         ]
         marked = "false"
         if self._comparison.fence:
@@ -185,7 +186,7 @@ class Classifier:
                         ELSE {_SAME} END AS status,
                    {self._severity(differing)} AS severity,
                    list_filter({cells}, lambda c: c.status <> {_SAME}) AS cells,
-                   {_per_side("{side}_rows, {side}_xmin, {side}_digest")}, route, nth,
+                   {_per_side("{side}_rows, {side}_xmin, {side}_digest, {side}_covered")}, route, nth,
                    if({self._comparison.needs_every_key}, kept_id, NULL) AS identity,
                    {"left_out" if self._comparison.fence else "NULL::VARCHAR"} AS left_out, repeats, kept_id
             FROM (SELECT {_listed(["*", *statuses])} FROM {pairs} {" ".join(joins)})"""
@@ -196,7 +197,7 @@ class Classifier:
         """One finding for all rows of a repeated key. Its cells are those of one pair that differs."""
         sides = _per_side(f"""
             sum({{side}}_rows)::BIGINT, if(sum({{side}}_rows) = 1, max({{side}}_xmin), NULL),
-            (sum({{side}}_digest) % {2**63})::BIGINT""")
+            (sum({{side}}_digest) % {2**63})::BIGINT, min({{side}}_covered)""")
         real = f"bool_or(status NOT IN ({_SAME}, {_FORGIVEN}))"
         return f"""
             SELECT arg_min(key, nth),

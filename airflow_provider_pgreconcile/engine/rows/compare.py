@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Sequence
 from contextlib import ExitStack
+from copy import copy
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +20,7 @@ from ..scratch import scratch_folder
 from ..store import safe_name
 from ..unmatched import one_sided_columns
 from .accept import Acceptances
+from .coverage import covered_sql, filters_to_keep, times_to_keep
 from .large import LargeValues
 from .ledger import Ledger
 from .look import Look
@@ -48,14 +50,17 @@ def basis_of(queries: Queries, databases: Both[str], accept: Sequence[Accept], p
 class RowDiff:
     """Call `run`, then `look_again` for as long as `settling` is not over, and then `finish`."""
 
-    def __init__(self, unit: Unit, pair: Pair, queries: Queries, tools: Tools) -> None:
+    def __init__(self, unit: Unit, pair: Pair, queries: Queries, tools: Tools, runs_old_filters: bool = True) -> None:
         self.comparison = comparison = queries.comparison
         self._unit = unit
         self._pair = pair
-        self._queries = queries
         self._tools = tools
         scope = comparison.scope(queries.servers.map(lambda server: server.address), unit.shard)
-        self._past = Past(comparison, scope, queries.hashing, tools.history.baselines(pair))
+        history = tools.history.baselines(pair), tools.history.repaired(pair)
+        self._past = self._recalled(Past(comparison, pair, scope, queries.hashing, *history))
+        self._runs_old_filters = runs_old_filters
+        self._queries = queries = copy(queries)
+        queries.covered = Both.of(lambda side: covered_sql(self._past, side, runs_old_filters))
         pins, today = tools.history.memory.pins, tools.now.date()
         self._acceptances = Acceptances(tools.accept, pair, pins, tools.store.digest_key, today)
         attempt = f"{unit.run.id}/findings/{safe_name(pair.source_table)}.{secrets.token_hex(4)}"
@@ -78,6 +83,11 @@ class RowDiff:
             for table in self.comparison.tables
         )
         return small and not self.comparison.needs_every_key and not self._incremental
+
+    @property
+    def has_old_filters(self) -> bool:
+        """Whether its queries hold SQL that is no longer in the config."""
+        return self._queries.covered != Both.of(lambda side: covered_sql(self._past, side, runs_old_filters=False))
 
     def run(self, reader: Reader) -> None:
         if not self.look.locate(reader, self._past if self._incremental else None):
@@ -111,12 +121,18 @@ class RowDiff:
             self._look_past_the_filter(read)
         return self._outcome()
 
-    def afresh(self) -> RowDiff:
+    def afresh(self, runs_old_filters: bool = True) -> RowDiff:
         self.close()
-        return type(self)(self._unit, self._pair, self._queries, self._tools)
+        return type(self)(
+            self._unit, self._pair, self._queries, self._tools, runs_old_filters and self._runs_old_filters
+        )
 
     def close(self) -> None:
         self._resources.close()
+
+    def _recalled(self, past: Past) -> Past:
+        """As much of the past as counts for this kind of diff."""
+        return past
 
     @cached_property
     def _scratch(self) -> Path:
@@ -143,9 +159,13 @@ class RowDiff:
         return (Sieve(0, ROUTES, range(number, ROUTES, of)),)
 
     def _open_ledger(self) -> None:
-        repairs = self.look.snapshots.map(lambda one: self._tools.history.repairs_of(self._pair, one.database))
-        self._ledger = Ledger(self._past, self.look.snapshots, repairs, self._unit.run.id, self._tools.now)
-        if self._past.ledgers:
+        now = self.look.snapshots
+        then = self._past.last.snapshots if self._past.last else now  # a promotion gives the database another digest
+        repairs = Both.of(
+            lambda side: self._tools.history.repairs_of(self._pair, now[side].database, then[side].database)
+        )
+        self._ledger = Ledger(self._past, now, repairs, self._unit.run.id, self._tools.now)
+        if self._past.ledgers or self._past.repaired:
             with self._tools.bench.desk((), large=True) as desk:
                 self._ledger.load(desk, self._tools.store, self._scratch)
                 self._acceptances.pin_earlier(desk, self._ledger.latest_files)
@@ -231,6 +251,7 @@ class RowDiff:
             history_loss=self._ledger.loss if self._ledger else None,
             basis=basis_of(self._queries, databases, self._tools.accept, self._pair),
             taken_at=look.taken_at,
+            lsn=look.snapshots.map(lambda snapshot: snapshot.lsn),
             hints=self._hints(),
             rows=look.rows,
             keys=keys,
@@ -268,6 +289,8 @@ class RowDiff:
             files=list(self._recorder.open_files),
             moves_with_clock=self.comparison.moves_with_clock,
             routes=Sieve.of_routes(self._recorder.routes).bitmap() if self._recorder.routes else "",
+            filters=filters_to_keep(self.comparison),
+            earlier_times=times_to_keep(self._past),
         )
 
     def _unrecorded(self) -> int:

@@ -6,15 +6,16 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
-from ..model import Baseline, Both, ChangedOn, LeftOut, Scope, Side, Snapshot, Status
+from ..model import Baseline, Both, ChangedOn, LeftOut, Repaired, Scope, Side, Snapshot, Status
 from ..sqltext import quote_text
 from ..store import Store
+from .edits import earlier_state, edited_sql
 from .past import Past
 from .stored import REAL, download_findings, read_findings, read_findings_of_any_age, timestamp
 from .workbench import Desk
 
 _UNKNOWN, _BOTH = f"'{ChangedOn.UNKNOWN}'", f"'{ChangedOn.BOTH}'"
-_EARLIER_COLUMNS = ("id", "seen", "reported", "covered", "known_on", "still_new", "was")
+_EARLIER_COLUMNS = ("id", "seen", "reported", "covered", "still_new", "was", "prior", "repaired_on")
 _ONLY_IN = Both(f"'{Status.ONLY_IN_SOURCE}'", f"'{Status.ONLY_IN_TARGET}'")
 
 
@@ -30,7 +31,8 @@ class Ledger:
         self._run_id = run_id
         self._repairs = repairs
         self._now = now
-        self._pairs_alike = all(baseline.scope.pairing == past.scope.pairing for baseline in past.ledgers)
+        scopes = [one.scope for one in past.ledgers] + [one.scope for one in past.repaired]
+        self._pairs_alike = all(scope.pairing == past.scope.pairing for scope in scopes)
         self._earlier: str | None = None
         self._followed_files: list[Path] = []
         self.tonights_id = self._id(past.scope)
@@ -41,7 +43,7 @@ class Ledger:
         # Filters that change every night leave many baselines, so those that are read alike are read together.
         alike: dict[str, list[Path]] = {}
         for number, baseline in enumerate(self._past.ledgers):
-            files = [scratch / f"earlier-{number}-{n}.parquet" for n in range(len(baseline.files))]
+            files = [_copy_in(scratch, baseline.taken_at, f"{number}-{n}") for n in range(len(baseline.files))]
             if all(map(partial(download_findings, store), baseline.files, files)):
                 alike.setdefault(self._columns(baseline, number), []).extend(files)
                 self._followed_files += files if baseline in self._past.followed else []
@@ -52,7 +54,13 @@ class Ledger:
                     f"The findings of run {baseline.run_id} are gone from {store.location()}, so ages now count from "
                     "this run. Leave it to keep_runs to delete old runs."
                 )
+        for number, repaired in enumerate(sorted(self._past.repaired, key=lambda one: not one.is_undone)):
+            file = _copy_in(scratch, repaired.at, f"repaired-{number}")
+            # Its folder may have been deleted, which is how a journal is let go.
+            if (alike or repaired.is_undone) and download_findings(store, repaired.file, file):
+                alike.setdefault(self._columns_of_repaired(repaired), []).append(file)
         if alike:
+            ledger = scratch / "ledger.parquet"
             parts = (
                 f"SELECT {columns} FROM {read_findings_of_any_age(files)} WHERE {REAL}"
                 for columns, files in alike.items()
@@ -62,20 +70,32 @@ class Ledger:
                 SELECT id, min(first_seen) AS seen, bool_or(reported) AS reported,
                        coalesce(count(covered_part) FILTER (reported) // nullif(count(DISTINCT covered_part), 0), 0)
                            AS covered,
-                       any_value(known_on) AS known_on, bool_and(still_new) AS still_new,
-                       any_value(was) FILTER (covered_part IS NOT NULL) AS was
-                FROM ({" UNION ALL ".join(parts)}) GROUP BY id) TO {quote_text(str(scratch / "ledger.parquet"))}""")
-            self._earlier = read_findings([scratch / "ledger.parquet"])
+                       bool_and(still_new) AS still_new, arg_max_null(was, recency) FILTER (is_predecessor) AS was,
+                       arg_max(prior, recency) AS prior, arg_max(repaired_on, recency) AS repaired_on
+                FROM ({" UNION ALL BY NAME ".join(parts)}) GROUP BY id) TO {quote_text(str(ledger))}""")
+            self._earlier = read_findings([ledger])
 
     def _columns(self, baseline: Baseline, number: int) -> str:
         """A finding that was left out before any report showed it has no state."""
+        is_covered = baseline in self._past.covered
         return f"""
-            {self._id(baseline.scope)} AS id, first_seen, state IS NOT NULL AS reported,
-            coalesce(last_known_on, nullif(changed_on, {_UNKNOWN})) AS known_on,
-            {number if baseline in self._past.covered else "NULL::INTEGER"} AS covered_part,
-            state IS NULL OR {baseline.run_id == self._run_id} AND state = 'new' AS still_new,
-            if({baseline.hashing == self._past.hashing},
-               struct_pack(status, changed_on, change, source_digest, target_digest), NULL) AS was"""
+            {self._common_columns(baseline, is_covered)},
+            {number if is_covered else "NULL::INTEGER"} AS covered_part,
+            state IS NULL OR {baseline.run_id == self._run_id} AND state = 'new' AS still_new"""
+
+    def _columns_of_repaired(self, repaired: Repaired) -> str:
+        """An undo opens the findings again, as they were."""
+        if repaired.is_undone:
+            common = self._common_columns(repaired, self._past.scope.covers(repaired.scope))
+            return f"{common}, NULL::INTEGER AS covered_part, false AS still_new"
+        return f"{self._id(repaired.scope)} AS id, filename AS recency, '{repaired.side}' AS repaired_on"
+
+    def _common_columns(self, origin: Baseline | Repaired, is_predecessor: bool) -> str:
+        same_digests = origin.hashing == self._past.hashing
+        return f"""
+            {self._id(origin.scope)} AS id, filename AS recency, '' AS repaired_on, first_seen,
+            state IS NOT NULL AS reported, {is_predecessor} AS is_predecessor, {earlier_state(same_digests)} AS prior,
+            if({same_digests}, struct_pack(status, changed_on, change, source_digest, target_digest), NULL) AS was"""
 
     def dated(self, findings: str, only_flagged: bool) -> str:
         """Adds the history to a query for findings.
@@ -84,10 +104,9 @@ class Ledger:
         """
         joined, seen, is_new = f"({findings}) found", timestamp(self._now), "true"
         changed_on, change = self._first_direction()
-        edited = Both.of(lambda side: f"{side}_written AND status = '{Status.VALUE_MISMATCH}'")
         steps = [f"{self._was_repaired(side)} AS {side}_repaired" for side in Side]
         steps += [f"{self._written_since(side)} AS {side}_written" for side in Side]
-        names = [f"{side}_{step}" for side in Side for step in ("repaired", "written")]
+        names = [f"{side}_{step}" for side in Side for step in ("repaired", "written", "covered")]
         if self._earlier:
             joined += f" {'' if only_flagged else 'LEFT'} JOIN {self._earlier} earlier"
             joined += f" ON earlier.id = {self.tonights_id}{' AND reported' if only_flagged else ''}"
@@ -95,18 +114,19 @@ class Ledger:
             names += [f"{side}_caught_up" for side in Side]
             seen = f"if(seen IS NULL OR source_caught_up OR target_caught_up, {seen}, seen)"
             is_new = "coalesce(still_new, true)"
-            changed_on = f"if(id IS NULL, {changed_on}, {_carried_direction()})"
-            change = f"if(id IS NULL, {change}, if(was.status = status, was.change, NULL))"
-            edited = Both(*map(_was_or_is_edited, Side, edited))
+            changed_on = f"if(seen IS NULL, {changed_on}, {_carried_direction()})"
+            change = f"if(seen IS NULL, {change}, if(was.status = status, was.change, NULL))"
             names += _EARLIER_COLUMNS
-        # Not sure enough to report, but enough to keep a repair from overwriting an edit.
-        suspected = _sides_named(edited.map(lambda sql: f"coalesce({sql}, false)"), otherwise="NULL")
-        last_known_on = f"if(direction = {_UNKNOWN}, {suspected}, NULL)"
+        edited = Both.of(
+            lambda side: edited_sql(self._past, self.snapshots, side, bool(self._earlier), bool(self.loss))
+        )
         return f"""
             SELECT * EXCLUDE (is_real, direction, change, {", ".join(names)}),
                    if(is_real, {seen}, NULL) AS first_seen,
                    if(is_real, if({is_new}, if(left_out IS NULL, 'new', NULL), 'still_open'), NULL) AS state,
-                   if(is_real, direction, NULL) AS changed_on, change, {last_known_on}::VARCHAR AS last_known_on
+                   if(is_real, direction, NULL) AS changed_on, change,
+                   if(is_real, {edited.source}, NULL) AS source_edited,
+                   if(is_real, {edited.target}, NULL) AS target_edited
             FROM (SELECT *, {REAL} AS is_real, {changed_on} AS direction, ({change})::VARCHAR AS change
                   FROM (SELECT *, {", ".join(steps)} FROM {joined}))"""
 
@@ -163,14 +183,15 @@ class Ledger:
         return f"CASE {' '.join(sides)} ELSE {_UNKNOWN} END", f"CASE {' '.join(changes)} END"
 
 
-def _sides_named(changed: Both[str], otherwise: str = _UNKNOWN) -> str:
+def _copy_in(scratch: Path, time: datetime, name: str) -> Path:
+    """These paths sort by time, which tells the most recent of a key's findings."""
+    return scratch / f"earlier-{time.timestamp():020.6f}-{name}.parquet"
+
+
+def _sides_named(changed: Both[str]) -> str:
     return f"""CASE WHEN {changed.source} AND {changed.target} THEN {_BOTH}
         WHEN {changed.source} AND NOT {changed.target} THEN '{Side.SOURCE}'
-        WHEN {changed.target} AND NOT {changed.source} THEN '{Side.TARGET}' ELSE {otherwise} END"""
-
-
-def _was_or_is_edited(side: Side, written: str) -> str:
-    return f"known_on IN ('{side}', {_BOTH}) OR {written} AND {side}_digest IS DISTINCT FROM was.{side}_digest"
+        WHEN {changed.target} AND NOT {changed.source} THEN '{Side.TARGET}' ELSE {_UNKNOWN} END"""
 
 
 def _has_caught_up(side: Side) -> str:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-from ..model import Baseline, Both, Scope, Side, Snapshot
+from ..model import Baseline, Both, Pair, Repaired, Scope, Side, Snapshot
 from ..postgres.types import Type
 from .comparison import Comparison
 from .plain import is_plain
 from .queries import ROUTES, Sieve
-
-_HALF_OF_ALL_XIDS = 2**31 - 10_000_000  # beyond it Postgres cannot order them; less a margin for the scan itself
 
 
 @dataclass(frozen=True)
@@ -21,14 +19,33 @@ class Past:
     """`hashing` identifies how rows are routed and digested. Both mean the same only where it is the same."""
 
     comparison: Comparison
+    pair: Pair
     scope: Scope
     hashing: str
     baselines: list[Baseline]  # the newest first
+    repairs: Sequence[Repaired] = ()
 
     @property
     def own(self) -> Baseline | None:
         """The last comparison of just these rows and columns, by just these rules."""
         return next((baseline for baseline in self.baselines if baseline.scope == self.scope), None)
+
+    @cached_property
+    def here(self) -> list[Baseline]:
+        """Other databases have a past of their own. But where this address is new, the database may only have moved."""
+        return [baseline for baseline in self.baselines if baseline.scope.place == self.scope.place] or self.baselines
+
+    @cached_property
+    def last(self) -> Baseline | None:
+        """The comparison that edits are counted from."""
+        namesakes = (one for one in self.here if one.pair.target_table == self.pair.target_table)
+        return self.own or self._last_of_these_rows or next(namesakes, None) or next(iter(self.here), None)
+
+    @cached_property
+    def repaired(self) -> list[Repaired]:
+        """What has been repaired here since then, or undone."""
+        here = (one for one in self.repairs if one.scope.place == self.scope.place)
+        return [one for one in here if self.last and one.at > self.last.taken_at]
 
     @cached_property
     def covered(self) -> list[Baseline]:
@@ -38,10 +55,8 @@ class Past:
     @cached_property
     def ledgers(self) -> list[Baseline]:
         """The comparisons whose findings keep their age. What came before a covered one has passed its ages on."""
-        # Other databases have ages of their own. But where this address is new, the database may only have moved.
-        here = [baseline for baseline in self.baselines if baseline.scope.place == self.scope.place] or self.baselines
         covered = self.covered
-        others = [one for one in here if one.files and one not in covered]
+        others = [one for one in self.here if one.files and one not in covered]
         others = [one for one in others if not covered or one.taken_at > covered[0].taken_at]
         return [baseline for baseline in covered if baseline.files] + others
 
@@ -80,11 +95,21 @@ class Past:
         return (baseline.hashing, baseline.scope.rules) == (self.hashing, self.scope.rules)
 
     def last_snapshot(self, side: Side, now: Both[Snapshot]) -> Snapshot | None:
-        """The latest against which a side's `xmin` can still be held."""
-        if not self.comparison.tables[side].has_xmin:
-            return None
-        nearest = (one.snapshots[side] for one in (self.own, self._last_of_these_rows, *self.baselines) if one)
-        return next((one for one in nearest if _same_history(one, now[side]) and now[side].has_files_of(one)), None)
+        """That of the last comparison, if a side's `xmin` can be held against it."""
+        if self.last and self.comparison.tables[side].has_xmin and self.goes_on(side, now):
+            return self.last.snapshots[side]
+        return None
+
+    def goes_on(self, side: Side, now: Both[Snapshot]) -> bool:
+        """Whether a side is what the last comparison saw, and has not been replaced, restored or reloaded."""
+        return bool(self.last and now[side].has_rows_of(self.last.snapshots[side]))
+
+    def may_be_new_target(self, now: Both[Snapshot]) -> bool:
+        """Another table, or a lone target at another address, may be new, or else the old one after a move."""
+        if not self.last or self.last.scope.place == self.scope.place or self.goes_on(Side.TARGET, now):
+            return False
+        is_known = self.pair.target != Side.TARGET or now.target.lineage == self.last.snapshots.target.lineage
+        return not is_known or self.pair.target_table != self.last.pair.target_table
 
     def tells_direction(self, side: Side, now: Both[Snapshot]) -> bool:
         """Whether a side's compared values have changed since the last comparison only where a row was written."""
@@ -93,7 +118,7 @@ class Past:
         values = (sql for name, both in comparison.computed.items() if name not in key for sql in both)
         if not (own and self._are_plain(values)):
             return False
-        same_databases = all(_same_history(own.snapshots[either], now[either]) for either in Side)
+        same_databases = all(now[either].follows(own.snapshots[either]) for either in Side)
         return same_databases and own.snapshots[side].storage == now[side].storage
 
     def flagged(self, baseline: Baseline) -> Sieve:
@@ -120,7 +145,7 @@ class Past:
             return "the compared rows, columns or rules have changed" if self.baselines else "there is no earlier run"
         for side in Side:
             before = own.snapshots[side]
-            if not _same_history(before, now[side]):
+            if not now[side].follows(before):
                 return f"the {side} is another database, or its transaction ids have gone back or too far"
             if before.boot != now[side].boot:
                 return f"the {side} has restarted, as it would after a restore"
@@ -147,7 +172,3 @@ class Past:
 
 def _names_an_object(parts: Iterable[Type]) -> bool:
     return any(part.name.startswith("reg") or part.name == "aclitem" for part in parts)
-
-
-def _same_history(before: Snapshot, now: Snapshot) -> bool:
-    return before.database == now.database and before.xmax <= now.xmax < before.xmin + _HALF_OF_ALL_XIDS

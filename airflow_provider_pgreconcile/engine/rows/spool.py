@@ -13,7 +13,7 @@ from .comparison import Field
 from .copytext import NULL, unescape
 from .queries import FIRST_ROUTE, ROUTES
 
-LEADING_COLUMNS = ("route", "xmin", "digest", "mark")
+LEADING_COLUMNS = ("route", "xmin", "digest", "mark", "covered")
 # DuckDB holds 2,048 rows at a time several times over, which for long ones is much of a batch.
 LONG_LINE, _WEIGHT_OF_LONG_LINES = 2000, 6
 _SUBPARTS = 16

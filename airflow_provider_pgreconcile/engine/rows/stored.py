@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
-from ..model import Status
+from ..model import ChangedOn, Edited, Side, Status
 from ..sqltext import quote_text
 from ..store import Store
 from .seal import unseal
@@ -16,6 +16,7 @@ MISMATCHING_CELLS = f"list_filter(cells, lambda c: c.status = '{Status.VALUE_MIS
 # The same for a key in all looks at a pair of tables. It is never stored, since a masked key could be guessed from it.
 KEY_ID = "hash(coalesce(identity, key::VARCHAR) || ' ' || nth)"
 SEALED = ".sealed.parquet"  # ends the name of a file whose key is masked
+_EDITED = [f"{side}_edited" for side in Side]
 
 
 def download_findings(store: Store, path: str, file: Path) -> bool:
@@ -43,9 +44,15 @@ def read_findings(files: Iterable[Path]) -> str:
 
 
 def read_findings_of_any_age(files: Iterable[Path]) -> str:
-    """With the columns that those of version 0.1 lack."""
-    later = "NULL::VARCHAR AS last_known_on, NULL::VARCHAR AS left_out"
-    return f"(FROM {read_findings(files)} UNION ALL BY NAME (SELECT {later} LIMIT 0))"
+    """With their `filename`, and the columns that earlier releases did not write."""
+    later = ", ".join(f"NULL::VARCHAR AS {name}" for name in ("left_out", "last_known_on", *_EDITED))
+    edited = (
+        f"""coalesce({name}, CASE coalesce(last_known_on, changed_on) WHEN '{side.other}' THEN '{Edited.NO}'
+            WHEN '{ChangedOn.UNKNOWN}' THEN '{Edited.UNKNOWN}' ELSE '{Edited.YES}' END) AS {name}"""
+        for side, name in zip(Side, _EDITED, strict=True)
+    )
+    stored = f"SELECT *, filename FROM {read_findings(files)} UNION ALL BY NAME (SELECT {later} LIMIT 0)"
+    return f"(SELECT * REPLACE ({', '.join(edited)}) FROM ({stored}))"
 
 
 def timestamp(moment: datetime) -> str:

@@ -115,9 +115,11 @@ def _why_no_grace(policy: RowPolicy, rows: RowOutcome, status: Status) -> str | 
         return "which without a key may be an edit"
     if missing and status.absent_from in rows.emptied:
         return "which was emptied"
-    if missing > FEW_MISSING and missing > policy.max_missing * rows.keys:
-        return "more than max_missing allows"
-    return None
+    return "more than max_missing allows" if is_past_max_missing(policy, missing, rows.keys) else None
+
+
+def is_past_max_missing(policy: RowPolicy, missing: int, keys: int) -> bool:
+    return missing > FEW_MISSING and missing > policy.max_missing * keys
 
 
 def _may_be_edits(rows: RowOutcome) -> bool:

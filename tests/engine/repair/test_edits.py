@@ -92,7 +92,7 @@ STAMP = """ALTER TABLE t ADD at timestamptz;
     ("setup", "entries"),
     [
         ("", [t()] * 3),
-        (STAMP, [t()] * 3),
+        (STAMP, [t(exclude_columns="at")] * 3),
         ("", [t(update_columns="v", where="now() > '2020-01-01'")] * 3),
         ("", [t(where="id > 0"), t(), t(where="id > 0")]),
         ("", [t(exclude_columns="w"), t(), t(shards=2)]),
@@ -107,14 +107,6 @@ def test_a_repairs_own_write_is_no_edit(dbs, command, steps, setup, entries):
         for step in steps:
             command(step, *UPSERT * (step != "run"))
         assert values(dbs) == [value, value]
-
-
-@pytest.mark.parametrize("rewrite", ["ALTER TABLE t ALTER id TYPE bigint", "TRUNCATE t; INSERT INTO t TABLE saved"])
-def test_nor_is_a_rewrite_of_the_table(dbs, command, rewrite):
-    dbs.load(f"{ROWS}; CREATE TABLE saved AS TABLE t").config_file()
-    command("run")
-    dbs.load(rewrite, EDITS["source"])
-    assert (command("sync", *UPSERT).code, values(dbs)) == (0, ["sent", "a"])
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def differing(dbs):
     [
         ((), {"insert": 1}),
         (("--mode", "upsert"), {"insert": 1, "update": 1}),
-        (("--mode", "mirror", "--to", "source"), {"insert": 1, "update": 1, "delete": 1}),
+        (("--mode", "mirror", "--to", "source", "--overwrite-edits"), {"insert": 1, "update": 1, "delete": 1}),
     ],
 )
 def test_a_dry_run_writes_nothing_and_foretells_the_repair(differing, command, options, written):
@@ -173,12 +173,6 @@ PARENTS_NAME = {"computed": {"p": "(SELECT name FROM p WHERE p.id = parent)"}, "
         ("ALTER TABLE t ALTER id ADD GENERATED ALWAYS AS IDENTITY", {}, "confirm that with key_columns: [id]"),
         (LOCAL_SERIAL, {}, "parent refers to public.p.id, a serial"),
         (LOCAL_SERIAL, PARENTS_NAME | {"exclude_columns": "parent"}, "a parent's local serial"),
-        (
-            "CREATE TABLE c (id int REFERENCES t ON DELETE CASCADE); INSERT INTO c SELECT id FROM t",
-            {},
-            "cascade through c_id_fkey to 1 row(s)",
-        ),
-        ("CREATE TABLE c (id int REFERENCES t ON DELETE SET NULL); INSERT INTO c SELECT id FROM t", {}, "cascade"),
         ("ALTER TABLE t RENAME TO u; CREATE VIEW t AS TABLE u", {"key_columns": "id"}, "only tables are written"),
     ],
 )

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import psycopg
 import pytest
 
@@ -21,7 +23,8 @@ def test_a_delete_never_cascades_to_a_row_that_the_script_has_not_moved(dbs, scr
         "INSERT INTO c VALUES (10, 1, 'x')",
         "INSERT INTO t VALUES (2, 2); INSERT INTO c VALUES (10, 2, 'x')",
     ).config_file("t", {"source_table": "c", "column_settings": {"v": {"mask": masked}}})
-    dbs.target.sql(script())
+    with pytest.raises(psycopg.errors.RaiseException, match=r"cascade to public\.c") if masked else nullcontext():
+        dbs.target.sql(script())
     assert (dbs.target.contents()["t"], dbs.target.sql("SELECT id FROM c")) == (parents, [(10,)])
 
 
@@ -52,7 +55,7 @@ def test_an_insert_waits_for_the_delete_that_frees_its_key(dbs, script):
 def test_it_stops_at_a_row_that_would_leave_the_filter_and_at_no_other(dbs, script, held):
     dbs.load("CREATE TABLE t (id int PRIMARY KEY, org text)", "INSERT INTO t VALUES (1, 'it''s $$')", held)
     dbs.config_file(t(target_where="org = 'x'"))
-    with pytest.raises(psycopg.errors.RaiseException, match="not within the filter"):
+    with pytest.raises(psycopg.errors.RaiseException, match="outside the filter"):
         dbs.target.sql(script())
     dbs.config_file(t(target_where="org <> ''"))
     dbs.target.sql(script())

@@ -80,7 +80,7 @@ def test_a_row_in_two_slices_is_not_deleted_from_the_source(make_fleet, command)
     fleet = make_fleet(2).load(ROWS)
     fleet["d2"].sql("DELETE FROM t")
     fleet.config_file(t(where="id IN (:'officer', 5)"))
-    command("sync", *MIRROR, "--to", "source")
+    command("sync", *MIRROR, "--to", "source", "--overwrite-edits")
     assert fleet["central"].sql("SELECT id FROM t ORDER BY 1") == [(1,), (3,), (4,), (5,)]
 
 

@@ -43,6 +43,7 @@ def test_a_mirror_converges_and_undo_restores_exactly(dbs, command, seed):
     dbs.config_file(
         {"source_table": "t", "key_columns": ["a", "b"], "exclude_columns": "own"},
         to=to,
+        overwrite_edits=True,
         batch_size=chance.choice([1, 7, 100]),
     )
     before = dbs.source.contents(), dbs.target.contents()
@@ -63,7 +64,7 @@ def test_a_mirror_converges_and_undo_restores_exactly(dbs, command, seed):
 def test_each_comparison_case_arrives_exactly_or_is_accounted_for(make_databases, pgreconcile, case):
     dbs = make_databases(options=options(case)).load(case.get("both"), case.get("source"), case.get("target"))
     before = dbs.audit(case["table"]).counts
-    done = pgreconcile("sync", "--config", dbs.config_file(case["table"]), *MIRROR)
+    done = pgreconcile("sync", "--config", dbs.config_file(case["table"]), *MIRROR, "--allow-mass-delete")
     after = dbs.audit(case["table"]).counts
     if "[REFUSED]" in done.out:
         assert any(reason in done.out for reason in ("no key", "duplicate key", "only tables", "inherit from"))

@@ -1,0 +1,64 @@
+"""Tells whether an earlier comparison saw a row, where the filter has moved since: by the clock, a var or an edit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime
+from enum import IntEnum
+
+from ..conditions import as_at, reads_clock, without_clock
+from ..model import Baseline, Both, Side
+from ..sqltext import has_subquery
+from .comparison import Comparison
+from .past import Past
+
+_MOST_EARLIER_TIMES = 31  # a filter may come back to a row, as one on the day of the month does
+
+
+class Covered(IntEnum):
+    """By which comparisons."""
+
+    LAST = 0
+    PERHAPS = 1
+    NONE = 2
+
+
+def covered_sql(past: Past, side: Side, runs_old_filters: bool) -> str:
+    """Postgres' SQL for how a row is `Covered`."""
+    comparison, last = past.comparison, past.last
+    if not last or (past.scope.has_rows_of(last.scope) and not comparison.moves_with_clock):
+        return str(Covered.LAST.value)
+
+    def filter_of(baseline: Baseline) -> str | None:
+        if past.scope.has_rows_of(baseline.scope):
+            return comparison.filters[side] or "true"
+        return baseline.filters[side] if baseline.filters and runs_old_filters else None
+
+    def perhaps(baseline: Baseline) -> Iterator[str]:
+        condition = filter_of(baseline) or "true"
+        if past.scope.has_rows_of(baseline.scope) and _has_exact_clock(condition, baseline.taken_at):
+            yield from (as_at(time, condition) for time in (baseline.taken_at, *baseline.earlier_times))
+        else:
+            yield without_clock(condition)
+
+    in_last = as_at(last.taken_at, filter_of(last) or "false")
+    in_any = " OR ".join(dict.fromkeys(f"({condition})" for baseline in past.here for condition in perhaps(baseline)))
+    cases = f"WHEN {in_last} THEN {Covered.LAST:d} WHEN {in_any} THEN {Covered.PERHAPS:d} ELSE {Covered.NONE:d}"
+    return comparison.pairing.expression(side, f"CASE {cases} END")
+
+
+def filters_to_keep(comparison: Comparison) -> Both[str] | None:
+    """None where a later run could not tell by them what this one saw, or where they may give a masked value away."""
+    if comparison.method().filters != comparison.filters or any(map(has_subquery, filter(None, comparison.filters))):
+        return None
+    return comparison.filters.map(lambda condition: condition or "true")
+
+
+def times_to_keep(past: Past) -> list[datetime]:
+    own = past.own if past.comparison.moves_with_clock else None
+    return [own.taken_at, *own.earlier_times][:_MOST_EARLIER_TIMES] if own else []
+
+
+def _has_exact_clock(condition: str, time: datetime) -> bool:
+    """Whether it can be asked as of that time, which a literal such as 'today' cannot."""
+    return not reads_clock(as_at(time, condition))
