@@ -29,7 +29,7 @@ def sync(
             repair.create_missing(audit)
     with open_audit() as audit:
         if repair.request.apply:
-            repair.copy_new_tables(audit)
+            repair.fill_new_tables(audit)
         copied = repair.rows_written
         report = run(audit)
         repair.repair(audit, report.result)

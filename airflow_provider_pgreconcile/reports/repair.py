@@ -49,8 +49,6 @@ def _table_lines(table: TableRepair, applied: bool, with_keys: bool) -> Iterator
         detail = f" — {note.reason}" if note.reason else f": {', '.join(note.columns)}" if note.columns else ""
         yield f"[{'SKIPPED' if note.reason else note.action.upper()}] {key}{detail}"
     yield _written(applied, table.written)
-    yield from (f"Skipped {count:,}: {reason}" for reason, count in table.skipped.items())
-    yield from (f"Left alone: {count:,} {reason}" for reason, count in table.left_alone.items())
     if table.edits_overwritten:
         yield f"Of these, {table.edits_overwritten:,} overwrite what was last changed on the {table.side} itself."
     if table.changed_side_unknown:
@@ -62,6 +60,8 @@ def _table_lines(table: TableRepair, applied: bool, with_keys: bool) -> Iterator
     for verb, counts in (("inserted", table.inserted_by_triggers), ("updated or deleted", table.changed_by_triggers)):
         for name, count in counts.items():
             yield f"Triggers {verb} {count:,} row(s) in {name}. Undo cannot take that back."
+    yield from (f"Skipped {count:,}: {reason}" for reason, count in table.skipped.items())
+    yield from (f"Left alone: {count:,} {reason}" for reason, count in table.left_alone.items())
 
 
 def _written(applied: bool, counts: dict[Action, int]) -> str:

@@ -113,6 +113,20 @@ def test_a_rejected_repair_fails_and_an_approved_one_releases_a_deferred_sensor(
     assert world.state(waiting) == "success"
 
 
+def test_an_approval_after_a_clear_writes_only_what_was_shown(world):
+    central, device = world.databases["central"], world.databases["device"]
+    changed = "SELECT id FROM finance.payments WHERE amount = 2"
+    central.sql("UPDATE finance.payments SET amount = 2 WHERE id = 8")
+    answer(world, run := world.trigger("approved_repair"), "Reject")
+    assert world.state(run) == "failed"
+    central.sql("UPDATE finance.payments SET amount = 2 WHERE id BETWEEN 9 AND 2000")
+    world.airflow.api("POST", f"{world.path(run)}/clear", dry_run=False, only_failed=True)
+    answer(world, run, "Approve")
+    assert (world.state(run), device.sql(changed)) == ("failed", [(8,)])
+    for database in world.databases.values():
+        database.sql("UPDATE finance.payments SET amount = 2 WHERE id BETWEEN 8 AND 2000")
+
+
 def test_clearing_one_tables_tasks_after_the_repair_turns_the_run_green(world):
     run = world.runs("fleet_audit")[1]
     cleared = {"task_ids": [["audit.table_diff", 0], ["audit.table_diff", 1], "audit.report"], "only_failed": False}

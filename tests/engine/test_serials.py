@@ -125,3 +125,14 @@ def test_a_locked_table_does_not_hold_up_the_others(make_databases):
         other.execute("LOCK t")
         audited = dbs.audit("t", {"source_table": "u", "column_settings": {"a": {"mask": True}}}, lock_timeout="0.1s")
     assert [table.verdict for table in audited.result.tables] == ["error", "pass"]
+
+
+def test_a_sequence_whose_numbers_are_kept_as_text_is_checked_and_moved(dbs, sync):
+    dbs.load(
+        table("text DEFAULT nextval('s')::text"),
+        "INSERT INTO t VALUES ('9'), ('10'), ('x')",
+        "INSERT INTO t VALUES ('9')",
+    )
+    assert dbs.audit(CONFIRMED, check_sequences=True).drift == [("sequence", "id")]
+    assert sync(dbs, CONFIRMED).code == 0
+    assert dbs.target.sql("INSERT INTO t DEFAULT VALUES RETURNING id") == [("11",)]

@@ -28,6 +28,7 @@ def test_a_stored_run_opens_whole_and_passes_on_its_ages(inspections, inspection
     later = inspections.audit(inspections_entry, at=FIRST_SEEN.replace(day=9))
     assert later.table.history == {"new": 0, "still_open": 3, "overdue": 2, "resolved": 0}
     assert {finding.first_seen for finding in later.report.findings(later.table)} == {FIRST_SEEN, None}
+    assert {finding["target_edited"] for finding in later.findings} == {"unknown", None}
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

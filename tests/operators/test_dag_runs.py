@@ -97,6 +97,25 @@ def test_history_that_is_lost_is_an_error(run_dag, dbs, dag_id):
     assert "Set output_dir to storage that lasts" in second.summary["error"]
 
 
+def test_a_repair_writes_only_what_its_dry_run_showed(run_dag, dbs):
+    table = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT generate_series(2, 9), 'a'"
+    dbs.load(table, "INSERT INTO t VALUES (1, 'secret')", "UPDATE t SET v = 'b' WHERE id = 2")
+    run = run_dag("approved", tables=[{"source_table": "t"}])
+    assert (run.tasks["meddle"], run.tasks["repair"]) == ("success", "failed")
+    assert dbs.target.sql("SELECT id, v FROM t WHERE v <> 'a' ORDER BY id") == [(1, "secret"), (2, "b")]
+    assert ("Skipped 1: the dry run did not show it" in run.xcoms, "secret" in run.xcoms) == (True, False)
+    [listing] = run.folder.parent.glob("*/dry-runs/*.jsonl")
+    assert (json.loads(listing.read_text())["key"], str(listing) in run.xcoms) == (["1"], True)
+
+
+def test_nobody_is_asked_to_approve_nothing(run_dag, dbs, tmp_path):
+    table = "CREATE SCHEMA finance; CREATE TABLE finance.payments (id int PRIMARY KEY)"
+    dbs.load(table, target="INSERT INTO finance.payments VALUES (1)")
+    variables = {"AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "dags"), "AIRFLOW_VAR_PGRECONCILE_OUTPUT_DIR": str(tmp_path)}
+    run = run_dag("approved_repair", variables)
+    assert (run.state, run.tasks["approval"], run.tasks["recheck"]) == ("failed", "upstream_failed", "failed")
+
+
 def test_a_skipped_audit_is_skipped_whole(run_dag):
     assert set(run_dag("after_skip", tables=CASING).tasks.values()) == {"skipped"}
 

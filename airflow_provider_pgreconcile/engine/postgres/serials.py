@@ -79,10 +79,10 @@ def find_serials(columns: Iterable[tuple[Any, ...]], functions: Sequence[tuple[A
         if names_a_sequence or counting & _calls(code):
             sequences = tuple(_passed_on(default, schema, bodies))
         elif owned:  # an identity, or one that a trigger fills
-            sequences = tuple(map(_parse_name, owned))
+            sequences = tuple(map(_parse_name, owned)) if is_number else ()
         else:
             continue
-        found[TableName(schema, table), column] = sequences if is_number else ()
+        found[TableName(schema, table), column] = sequences
     return found
 
 

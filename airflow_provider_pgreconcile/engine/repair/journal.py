@@ -13,14 +13,7 @@ from ..errors import AuditError, did_you_mean
 from ..model import FORMAT_VERSION, Action, Record, Repaired, Side, TableName, Triggers
 from ..store import REPAIRS_FOLDER, Store
 from .changes import TablePlan
-from .lines import checksum, pick
-
-
-class Written(NamedTuple):
-    """A row's whole line before and after. One of them is empty for an insert or a delete."""
-
-    before: bytes
-    after: bytes
+from .lines import checksums, pick_each
 
 
 class Entry(NamedTuple):
@@ -65,11 +58,11 @@ class Journal:
         return Journal(store, repair_id)
 
     @staticmethod
-    def encode(plan: TablePlan, rows: Sequence[Written]) -> bytes:
+    def encode(plan: TablePlan, before: Sequence[bytes], after: Sequence[bytes], action: Action) -> bytes:
+        """Takes each row's whole line. One of the two is empty for an insert or a delete."""
         identity = plan.destination.positions(plan.destination.identity)
-        return b"".join(
-            [b"%s\t%s\t%s\n" % (checksum(after), pick(after or before, identity), before) for before, after in rows]
-        )
+        identities = pick_each(before if action is Action.DELETE else after, identity)
+        return b"\n".join(map(b"\t".join, zip(checksums(after), identities, before, strict=True))) + b"\n"
 
     def record(self, plan: TablePlan, action: Action, address: str, transaction: int, encoded: bytes) -> None:
         destination, about = plan.destination, plan.account.about

@@ -11,10 +11,10 @@ from ..postgres.types import Type
 from ..rows.copytext import NULL, escape, escape_in_postgres, unescape
 from ..sqltext import is_among, quote_name
 
-_NULL = NULL.encode()
-
 
 def values_of(line: bytes) -> list[str | None]:
+    if b"\\" not in line:
+        return [*line.decode().split("\t")]
     return [None if field == NULL else unescape(field) for field in line.decode().split("\t")]
 
 
@@ -27,12 +27,19 @@ def pick(line: bytes, positions: Sequence[int]) -> bytes:
     return b"\t".join([fields[position] for position in positions])
 
 
-def holds_null(line: bytes) -> bool:
-    return _NULL in line.split(b"\t")
+def pick_each(lines: Iterable[bytes], positions: Sequence[int]) -> list[bytes]:
+    if len(positions) > 1:
+        return [pick(line, positions) for line in lines]
+    [n] = positions
+    return [line.split(b"\t", n + 1)[n] for line in lines]
+
+
+def checksums(lines: Iterable[bytes]) -> list[bytes]:
+    return [hashlib.md5(line, usedforsecurity=False).hexdigest().encode() for line in lines]
 
 
 def checksum(line: bytes) -> bytes:
-    return hashlib.md5(line, usedforsecurity=False).hexdigest().encode()
+    return checksums([line])[0]
 
 
 def exactly(sql: str, kind: Type) -> str:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from ..model import Action, Triggers
 from .changes import Change, TablePlan
 from .destination import wanted_places
 from .effects import ALTERED, MARK, side_effects
-from .lines import line_sql, pick
+from .lines import line_sql, pick_each
 from .transaction import SENT, Transaction, as_json, sent_texts
 
 Effects = Counter[tuple[str, str]]  # by the field of `TableRepair` that counts them, and by table
@@ -45,21 +47,37 @@ class Proof:
         self._check_in_sight(places)
         return list(lines), effects + Counter({("altered_by_triggers", ""): len(altered)})
 
-    def of_copy(self) -> Effects:
-        """By the sum of the audit's digests, which is far cheaper than reading lines."""
-        to, batch = self._to, self._batch
-        keys = [b"\n".join([pick(change.values, [n]) for change in batch]) for n in to.positions(to.key)]
-        if any(b"\\" in column for column in keys):
-            raise RowRefusedError  # they are escaped, so they take the slower way
-        arrays = ", ".join(f"string_to_array(${n}::text, chr(10))" for n in range(1, len(keys) + 1))
-        names = [f"part{n}" for n in range(len(keys))]
-        holds = to.holds({name: f'"the keys".{part}' for name, part in zip(to.key, names, strict=True)})
-        is_sent = f'EXISTS (SELECT FROM unnest({arrays}) "the keys" ({", ".join(names)}) WHERE {holds})'
-        statement = f"SELECT count(*), sum({self._plan.digest}) {to.clauses([is_sent], deleted=False)}"
-        found = self._transaction.read_only(statement, *(column.decode() for column in keys))
-        if found != [(len(batch), sum([change.digest for change in batch]))]:
-            raise RowRefusedError
-        return self._side_effects(rewritten=0)
+    def of_copy(self, lines: Sequence[bytes]) -> Callable[[], Effects]:
+        """Prepares the proof while the rows are on their way. It sums the audit's digests, which is cheap."""
+        keys, has_key, parameters = self._by_key(lines)
+        # OFFSET keeps it a lookup for each key, whatever the planner knows of a table that is being filled.
+        found = f"SELECT {self._plan.digest} AS digest {self._to.clauses([has_key], deleted=False)} OFFSET 0"
+        statement = f"SELECT count(*), sum(found.digest) FROM {keys}, LATERAL ({found}) found"
+        expected = len(lines), sum([change.digest for change in self._batch])
+
+        def prove() -> Effects:
+            if self._transaction.read_only(statement, *parameters) != [expected]:
+                raise RowRefusedError
+            return self._side_effects(rewritten=0)
+
+        return prove
+
+    def _by_key(self, lines: Sequence[bytes]) -> tuple[str, str, list[str]]:
+        """A relation with the keys of these lines, the condition that joins the table to it, and its parameters."""
+        to = self._to
+        keys = pick_each(lines, to.positions(to.key))
+        if [to.table.columns[name].type.name for name in to.key] not in (["int2"], ["int4"], ["int8"]):
+            return SENT, to.holds(sent_texts(to.key)), [as_json(keys)]
+        # An index finds a run of numbers four times as fast as each of them.
+        numbers = np.sort(np.fromiter(map(int, keys), np.int64))
+        ends = np.flatnonzero(np.diff(numbers) != 1)
+        runs = numbers[np.append(0, ends + 1)], numbers[np.append(ends, -1)]
+        in_run = f'{to.column(to.key[0])} BETWEEN "the runs".low AND "the runs".high'
+        return (
+            'unnest($1::int8[], $2::int8[]) "the runs" (low, high)',
+            in_run,
+            [f"{{{str(one.tolist())[1:-1]}}}" for one in runs],
+        )
 
     def _read_back(self, returned: Sequence[tuple[str, bytes]]) -> list[tuple[str, bytes]]:
         to, run = self._to, self._transaction.run

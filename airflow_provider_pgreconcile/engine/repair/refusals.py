@@ -1,4 +1,4 @@
-"""The tables that are not safe to repair. Each check raises with the reason."""
+"""The tables that are not safe to repair. A check raises with the reason."""
 
 from __future__ import annotations
 
@@ -133,18 +133,19 @@ def check_mass_delete(entry: TableEntry, choices: Choices, audited: RowOutcome, 
     )
 
 
-def check_values(couple: Couple, pairing: Pairing, transfer: Transfer, written: Collection[str]) -> None:
+def why_not_values(couple: Couple, pairing: Pairing, transfer: Transfer, written: Collection[str]) -> str | None:
     """Some values mean something only in their own database."""
     for one in (one for one in transfer.copied if one.receiver.name in written):
         columns = one.sender, one.receiver
         if any(column.serial for column in columns) and one.name not in _confirmed(pairing):
-            raise AuditError(
+            return (
                 f"{one.name} is a serial, which each database may count on its own. If so, add it to exclude_columns. "
                 "If it means the same on both sides, confirm that by adding it to copy_columns."
             )
         is_oid = any(part.name == "oid" for column in columns for part in column.type.walk())
         if is_oid and any(catalog.read(_ANY_LARGE_OBJECT)[0] for catalog in couple.catalogs):
-            raise AuditError(
+            return (
                 f"{one.name} may refer to large objects, and a repair would copy the number without the content. "
                 "Add it to exclude_columns, and move the objects with pg_dump."
             )
+    return None

@@ -78,7 +78,7 @@ class Repair:
 
         self._for_each_target(audit, work)
 
-    def copy_new_tables(self, audit: Audit) -> None:
+    def fill_new_tables(self, audit: Audit) -> None:
         plan = audit.plan(new_run(audit.config.name))
 
         def work(couple: Couple) -> None:
@@ -89,7 +89,7 @@ class Repair:
                         repair = self._pair_repair(audit, plan, couple, unit, self._account(couple, unit))
                         repairs[repair.plan] = repair
             for one in parents_first(list(repairs)):
-                self._guarded(one.account, partial(repairs[one].copy_if_new, self._journal_in(audit)))
+                self._guarded(one.account, partial(repairs[one].fill_if_new, self._journal_in(audit)))
                 self._accounts += [one.account] * bool(one.account.error or one.account.result().written)
 
         self._for_each_target(audit, work)

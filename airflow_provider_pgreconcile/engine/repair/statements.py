@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from decimal import Decimal
 
 from ..model import Action
 from ..postgres import sequences
@@ -13,8 +13,8 @@ from ..sqltext import quote_name, quote_text
 from .changes import Change, TablePlan
 from .destination import wanted_places
 from .effects import SWALLOWED
-from .journal import Journal, Written
-from .lines import holds_null, pick
+from .journal import Journal
+from .lines import pick_each
 from .proof import Proof, RowRefusedError
 from .transaction import SENT, Transaction, as_json, sent_texts
 
@@ -52,12 +52,15 @@ class Statements:
         whole_rows = batch[0].columns == self._to.columns and self._plan.arrives_as_sent
         return action is Action.INSERT and whole_rows and self._to.is_unique and not self._to.has_triggers
 
-    def copy(self, batch: list[Change]) -> Outcome:
+    def copy(self, batch: list[Change], meanwhile: Callable[[], object]) -> Outcome:
         proof = Proof(self._transaction, self._plan, Action.INSERT, batch)
         with self._transaction.copy(f"COPY {self._to.sql} ({_listed(batch[0].columns)}) FROM STDIN") as copy:
-            copy.write(b"\n".join([change.values for change in batch]) + b"\n")
-            journal = Journal.encode(self._plan, [Written(b"", change.values) for change in batch])
-        return Outcome(batch, [journal], transactions=self._transaction.ids(), effects=proof.of_copy())
+            lines = [change.values for change in batch]
+            copy.write(b"\n".join(lines) + b"\n")
+            journal = Journal.encode(self._plan, [b""] * len(lines), lines, Action.INSERT)
+            prove = proof.of_copy(lines)
+            meanwhile()
+        return Outcome(batch, [journal], transactions=self._transaction.ids(), effects=prove())
 
     def write(self, action: Action, batch: list[Change]) -> Outcome:
         outcome = Outcome()
@@ -76,8 +79,7 @@ class Statements:
         if len(returned) != len(batch):
             raise RowRefusedError(SWALLOWED)
         lines, effects = proof.of_write([row[1:] for row in sorted(returned, key=lambda row: row[0])])
-        rows = [Written(change.before, line) for change, line in zip(batch, lines, strict=True)]
-        journal = Journal.encode(self._plan, rows)
+        journal = Journal.encode(self._plan, [change.before for change in batch], lines, action)
         outcome.add(Outcome(batch, [journal], transactions=self._transaction.ids(), effects=effects))
         return outcome
 
@@ -144,9 +146,12 @@ class Statements:
 
 def move_sequence(counter: sequences.Counter, written: Sequence[Change]) -> str | None:
     """A statement that takes it past the values that were written, and never back."""
-    texts = (pick(one.values, [one.columns.index(counter.column)]) for one in written if counter.column in one.columns)
-    numbers = (Decimal(text.decode()) for text in texts if not holds_null(text))
-    within = [int(number) for number in numbers if number.is_finite() and counter.lowest <= number <= counter.highest]
+    if counter.column not in (columns := written[0].columns):
+        return None
+    texts = pick_each((one.values for one in written), [columns.index(counter.column)])
+    # Those of a numeric or a text column need not be whole numbers.
+    numbers = (int(text) if text.isdigit() and len(text) < 20 else _whole_part(text) for text in texts)
+    within = [number for number in numbers if number is not None and counter.lowest <= number <= counter.highest]
     if not within:
         return None
     furthest = str(max(within) if counter.step > 0 else min(within))
@@ -154,6 +159,10 @@ def move_sequence(counter: sequences.Counter, written: Sequence[Change]) -> str 
     reached = f"(last_value + div(({furthest})::numeric - last_value, {counter.step}) * {counter.step})::int8"
     sequence = counter.sequence
     return f"SELECT setval({quote_text(sequence)}, {reached}) FROM {sequence} WHERE {counter.is_behind(furthest)}"
+
+
+def _whole_part(text: bytes) -> int | None:
+    return int(match[1]) if (match := re.fullmatch(rb"(-?\d{1,20})(\.\d*)?", text)) else None
 
 
 def _without(batch: list[Change], numbers: set[int]) -> list[Change]:

@@ -21,17 +21,16 @@ from ..rows.comparison import Comparison
 from ..rows.queries import Queries
 from ..rows.stored import download_findings
 from . import refusals
-from .changes import Account, Change, TablePlan, in_batches
+from .changes import Account, TablePlan
 from .choices import Choices
 from .destination import Destination, Slice
+from .fill import fill
 from .findings import list_findings, number_findings
 from .journal import Journal
-from .lines import pick
 from .neighbours import spared_rows
 from .subscriptions import Subscriptions
 from .survey import Survey
 from .transfer import Transfer
-from .writer import Writer
 
 
 def database_of(catalog: Catalog, table: Table, side: Side) -> str:
@@ -112,7 +111,8 @@ class PairRepair:
                 list_findings(desk, plan.findings, Path(scratch, "wanted.json"))
             survey.plan(Path(scratch, "wanted.json"), rows_at_a_time)
         refusals.check_mass_delete(pairing.entry, choices, audited, survey.deletes_known_rows)
-        refusals.check_values(self._couple, pairing, self._transfer, survey.columns_written)
+        if reason := refusals.why_not_values(self._couple, pairing, self._transfer, survey.columns_written):
+            raise AuditError(reason)
         if plan.changes[Action.INSERT]:
             refusals.check_computed(pairing, self._transfer, choices.to, plan.destination)
         scope = self._comparison.scope(self._couple.servers.map(lambda server: server.address), Shard())
@@ -123,53 +123,18 @@ class PairRepair:
         tables = self._comparison.pairing.stored.map(lambda table: table.name)
         return Subscriptions(self._couple, tables, self._choices.to, lsn)
 
-    def copy_if_new(self, journal: Journal) -> None:
-        """Streams the rows into an empty table that no run has seen, which is far quicker than listing them first.
-
-        Whatever it leaves out, the audit after it will find.
-        """
+    def fill_if_new(self, journal: Journal) -> None:
+        """For an empty table that no run has seen. Whatever this leaves out, the audit after it will find."""
         comparison, to, destination = self._comparison, self._choices.to, self.plan.destination
+        key = [pair.columns[to].name for pair in comparison.pairing.key]
         accepts = any(entry.covers_rows_of(self._pair) for entry in self._couple.config.accept)
         selective = accepts or comparison.entry.until or comparison.may_lack or comparison.computed
-        plain = comparison.unique_on(to.other) and destination.is_unique and not self._transfer.converted
-        refers_to_itself = any(key.parent == destination.root for key in destination.parents)
-        if (
-            selective
-            or not plain
-            or refers_to_itself
-            or destination.has_triggers
-            or self._audit.history.baselines(self._pair)
-            or self._subscriptions(None).exist
-        ):
+        unique = comparison.unique_on(to.other) and destination.is_unique and set(key) <= set(self._transfer.columns)
+        refers_to_itself = any(one.parent == destination.root for one in destination.parents)
+        if selective or not unique or self._transfer.converted or refers_to_itself or destination.has_triggers:
             return
-        try:
-            refusals.check_values(self._couple, comparison.pairing, self._transfer, self._transfer.columns)
-        except AuditError:
-            return
-        if self._couple.catalogs[to].ask(f"SELECT FROM {destination.sql} LIMIT 1") != [[]]:
-            return
-        columns, writer = self._transfer.columns, Writer(journal, self.plan, Action.INSERT)
-        key = [
-            columns.index(pair.columns[to].name) for pair in comparison.pairing.key if pair.columns[to].name in columns
-        ]
-        if len(key) < len(comparison.key):
-            return
-        unknown = ("changed_side_unknown",)
-        with self._couple.link() as link:
-            sender = link.sessions[to.other]
-            sender.begin("SELECT", [comparison.tables[to.other]])
-            selected = [*self._transfer.selected(), self._queries.digest(to.other)]
-            select = f"SELECT {', '.join(selected)} {comparison.clauses(to.other, [])}"
-            try:
-                for chunk in sender.stream(select, "SELECT"):
-                    lines = chunk.splitlines()
-                    # Only the first few are ever shown, and taking out each key would cost a second a million.
-                    rows = (line.rpartition(b"\t") for line in lines)
-                    changes = [Change(b"", columns, row, "", b"", unknown, int(digest)) for row, _, digest in rows]
-                    changes[:10] = [change._replace(key=pick(change.values, key)) for change in changes[:10]]
-                    for batch in in_batches(changes, self.plan.batch_size):
-                        writer.write(link.sessions[to], batch)
-                    if writer.has_given_up:
-                        return
-            finally:
-                sender.close_if_busy()
+        is_empty = self._couple.catalogs[to].ask(f"SELECT FROM {destination.sql} LIMIT 1") == [[]]
+        refused = refusals.why_not_values(self._couple, comparison.pairing, self._transfer, self._transfer.columns)
+        if is_empty and not refused and not self._subscriptions(None).exist:
+            with self._couple.link() as link:
+                fill(link, self.plan, journal, self._queries, self._transfer, key)

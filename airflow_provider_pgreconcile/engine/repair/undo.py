@@ -96,12 +96,20 @@ def _up_to_limits(entries: Iterator[Entry]) -> Iterator[Entry]:
             return
 
 
+def _is_as_before(plan: TablePlan, line: bytes, entry: Entry) -> bool:
+    """But for a stamp that a trigger gave it, as an earlier undo put it back."""
+    compared = plan.destination.positions([name for name in plan.destination.columns if name in plan.compared])
+    tells = plan.destination.has_triggers and len(compared) > len(plan.destination.identity) and entry.before
+    return bool(tells) and pick(line, compared) == pick(entry.before, compared)
+
+
 def _change(
     plan: TablePlan, done: Action, entry: Entry, rows: list[bytes], leaving: Callable[[], set[int]]
 ) -> Change | None:
     columns, now = plan.destination.columns, {line: place for place, line in (row.split(b"\t", 1) for row in rows)}
     as_repaired = next((line for line in now if checksum(line) == entry.after), None)
-    if not now if done is Action.INSERT else entry.before in now:
+    is_back = entry.before in now or (as_repaired is None and any(_is_as_before(plan, line, entry) for line in now))
+    if not now if done is Action.INSERT else is_back:
         plan.account.left_alone["already as before the repair"] += 1
     elif done is Action.DELETE and all(hash(place.decode()) in leaving() for place in now.values()):
         return Change(entry.identity, columns, entry.before)

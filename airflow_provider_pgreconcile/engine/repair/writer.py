@@ -39,7 +39,8 @@ class Writer:
         """Finding each row that fails takes two attempts, which is too slow where all do."""
         return self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW
 
-    def write(self, session: Session, batch: list[Change]) -> Outcome:
+    def write(self, session: Session, batch: list[Change], meanwhile: Callable[[], object] = lambda: None) -> Outcome:
+        """`meanwhile` may be called while the server is busy with the batch."""
         plan, action = self._plan, self._action
         silences_triggers = plan.triggers is Triggers.OFF and plan.destination.has_triggers
         with Transaction.on(session) as transaction:
@@ -48,7 +49,7 @@ class Writer:
                 transaction.run(switch_triggers_off(plan.destination))
             if statements.may_copy(action, batch) and not self.has_given_up:
                 with suppress(psycopg.DataError, psycopg.IntegrityError, RowRefusedError), transaction.savepoint():
-                    outcome = statements.copy(batch)
+                    outcome = statements.copy(batch, meanwhile)
             outcome = outcome or self._isolating(transaction, partial(statements.write, action), batch)
             if silences_triggers:
                 transaction.run(switch_triggers_on())

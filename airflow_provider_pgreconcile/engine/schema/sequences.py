@@ -66,5 +66,8 @@ def sequence_fault(source: SchemaObject, target: SchemaObject) -> str | None:
 
 
 def _lag_query(table: Table, counter: Counter) -> str:
-    furthest = f"{'max' if counter.step > 0 else 'min'}({quote_name(counter.column)})"
+    value = quote_name(counter.column)
+    if table.columns[counter.column].type.name not in ("int2", "int4", "int8", "numeric", "float4", "float8"):
+        value = f"CASE WHEN {value}::text ~ '^-?[0-9]+$' THEN {value}::text::numeric END"
+    furthest = f"{'max' if counter.step > 0 else 'min'}({value})"
     return f"SELECT {counter.is_behind(f'(SELECT {furthest} FROM {quote_name(*table.name)})')} FROM {counter.sequence}"

@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 import stat
 import subprocess
 
@@ -43,6 +45,14 @@ def test_a_dry_run_writes_nothing_and_foretells_the_repair(differing, command, o
     assert (differing.source.contents() == before[0]) == ("source" not in options)
     again = command("repair", *options, "--apply")
     assert (again.code, again.tables[0]["written"]) == (0, {})
+
+
+def test_a_dry_run_prints_the_command_that_writes_just_that(differing, command, pgreconcile):
+    [offered] = re.findall("To write just that: pgreconcile (.*)", command("sync", "--mode", "upsert").out)
+    differing.source.sql("UPDATE t SET v = 'later' WHERE id > 2")
+    command("run")
+    assert "Inserted 1, updated 1 row(s)." in pgreconcile(*shlex.split(offered)).out
+    assert differing.target.sql("SELECT FROM t WHERE v = 'later'") == []
 
 
 def test_the_script_does_the_same_once_and_keeps_text_as_text(differing, command):

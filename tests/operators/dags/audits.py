@@ -7,6 +7,7 @@ from pathlib import Path
 
 from airflow.sdk import DAG, TaskGroup, task, task_group
 from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk.execution_time.xcom import XCom
 
 from airflow_provider_pgreconcile.operators import (
     PgReconcileOperator,
@@ -99,6 +100,26 @@ with DAG("config_dicts", default_args=audit):
     PgReconcileOperator.partial(task_id="expand_kwargs").expand_kwargs([{"config": config}])
     with TaskGroup("group", default_args={"config": config}):
         PgReconcileOperator.partial(task_id="mapped", default_args={"config": config}).expand(strict=[True])
+
+with DAG("approved"):
+
+    @task
+    def meddle(ti):
+        """What clearing the audit does, after the source has changed: it makes another run, under the same XCom."""
+        import psycopg
+
+        with psycopg.connect(os.environ["AIRFLOW_CONN_CENTRAL"]) as connection:
+            connection.execute("UPDATE t SET v = 'later' WHERE id > 2")
+        later = PgReconcileOperator(task_id="again", **audit | {"fail_on": "never"}).execute({})
+        XCom.delete("summary", ti.dag_id, "audit", ti.run_id)
+        XCom.set("summary", later, dag_id=ti.dag_id, task_id="audit", run_id=ti.run_id)
+
+    (
+        PgReconcileOperator(task_id="audit", **audit)
+        >> PgRepairOperator(task_id="dry_run", trigger_rule="all_done", **audit)
+        >> meddle()
+        >> PgRepairOperator(task_id="repair", apply=True, mode="mirror", **audit)
+    )
 
 shared = {key: value for key, value in audit.items() if key not in ("target_conn_id", "output_dir")}
 devices = [{"target_conn_id": one, "output_dir": f"{audit.get('output_dir')}/{one}"} for one in ("device", "other")]
