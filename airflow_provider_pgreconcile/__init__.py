@@ -1,6 +1,6 @@
 """Check that two Postgres databases agree. Airflow imports this module at start-up, so it imports nothing."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def get_provider_info() -> dict[str, object]:
