@@ -40,7 +40,18 @@ def _any(conditions: Iterable[str]) -> str:
 
 
 class Classifier:
-    def __init__(self, desk: Desk, comparison: Comparison, fields: Sequence[Field], judges: dict[Field, Judge]) -> None:
+    def __init__(
+        self,
+        desk: Desk,
+        comparison: Comparison,
+        fields: Sequence[Field],
+        judges: dict[Field, Judge],
+        facts: Sequence[str],
+        keeps_all: bool = False,
+    ) -> None:
+        """Unless it `keeps_all`, keys that are the same are dropped, and so are those that a side may lack."""
+        self._facts = facts
+        self._keeps_all = keeps_all
         self._desk = desk
         self._comparison = comparison
         self._fields = dict(enumerate(fields))
@@ -71,7 +82,8 @@ class Classifier:
         return self._judged(self._pair("USING (id, nth)", "nth", "id IN (FROM repeated)"), repeats=True)
 
     def _read(self, batch: Batch, side: Side) -> str:
-        types = dict.fromkeys(LEADING_COLUMNS, "BIGINT") | {f"c{position}": "VARCHAR" for position in self._fields}
+        types = dict.fromkeys((*LEADING_COLUMNS, *self._facts), "BIGINT")
+        types |= {f"c{position}": "VARCHAR" for position in self._fields}
         identity = ""
         if self._comparison.local_key:
             types["id"] = "VARCHAR"
@@ -130,11 +142,11 @@ class Classifier:
             *(_per_side(f"{{side}}.c{n} AS {{side}}{n}") for n in self._compared),
             _per_side("({side}.route IS NOT NULL)::BIGINT AS {side}_rows"),
             _per_side("{side}.xmin AS {side}_xmin, {side}.digest AS {side}_digest"),
-            _per_side("{side}.covered::TINYINT AS {side}_covered"),
+            *(_per_side(f"{{side}}.{fact} AS {{side}}_{fact}") for fact in self._facts),
         ]
-        marked = "false"
+        marked = str(self._keeps_all)
         if self._comparison.fence:
-            marked = "greatest(source.mark, target.mark) > 0"
+            marked += " OR greatest(source.mark, target.mark) > 0"
             columns.append(f"""
                 CASE WHEN {FRESH} IN (source.mark, target.mark) THEN '{LeftOut.TOO_FRESH}'
                      WHEN least(source.mark, target.mark) = {OTHER_ORIGIN} THEN '{LeftOut.OTHER_ORIGIN}'
@@ -147,7 +159,7 @@ class Classifier:
                    {_listed(columns)}
             FROM source FULL JOIN target {join} WHERE NOT paired OR {repeats} OR {marked} OR {_any(differs.values())};
             DROP TABLE source; DROP TABLE target""")
-        for side in self._comparison.may_lack:
+        for side in () if self._keeps_all else self._comparison.may_lack:
             [(self.allowed[side.other],)] = self._desk.run(f"DELETE FROM pairs WHERE {side}_rows = 0 AND NOT repeats")
         if not self._compared:
             return []
@@ -177,6 +189,7 @@ class Classifier:
                 verdict = f"coalesce(verdict{n}, {_MISMATCH})"
             statuses.append(f"if(paired AND source{n} IS DISTINCT FROM target{n}, {verdict}, {_SAME}) AS status{n}")
         cells = f"[{_listed(map(self._cell, differing))}]::{_CELL}[]"
+        facts = "".join(f", {{side}}_{fact}" for fact in self._facts)
         judged = f"""
             SELECT [{_listed(map(self._key_value, self._key))}]::VARCHAR[] AS key,
                    CASE WHEN target_rows = 0 THEN '{Status.ONLY_IN_SOURCE}'
@@ -186,18 +199,19 @@ class Classifier:
                         ELSE {_SAME} END AS status,
                    {self._severity(differing)} AS severity,
                    list_filter({cells}, lambda c: c.status <> {_SAME}) AS cells,
-                   {_per_side("{side}_rows, {side}_xmin, {side}_digest, {side}_covered")}, route, nth,
+                   {_per_side("{side}_rows, {side}_xmin, {side}_digest" + facts)}, route, nth,
                    if({self._comparison.needs_every_key}, kept_id, NULL) AS identity,
                    {"left_out" if self._comparison.fence else "NULL::VARCHAR"} AS left_out, repeats, kept_id
             FROM (SELECT {_listed(["*", *statuses])} FROM {pairs} {" ".join(joins)})"""
-        single = f"SELECT * EXCLUDE (repeats, kept_id) FROM judged WHERE NOT repeats AND {_WORTH_RECORDING}"
+        single = f"SELECT * EXCLUDE (repeats, kept_id) FROM judged WHERE NOT repeats AND {self._keeps_all or _WORTH_RECORDING}"
         return f"WITH judged AS ({judged}) {single} {f'UNION ALL {self._repeated_keys()}' if repeats else ''}"
 
     def _repeated_keys(self) -> str:
         """One finding for all rows of a repeated key. Its cells are those of one pair that differs."""
+        facts = "".join(f", min({{side}}_{fact})" for fact in self._facts)
         sides = _per_side(f"""
             sum({{side}}_rows)::BIGINT, if(sum({{side}}_rows) = 1, max({{side}}_xmin), NULL),
-            (sum({{side}}_digest) % {2**63})::BIGINT, min({{side}}_covered)""")
+            (sum({{side}}_digest) % {2**63})::BIGINT{facts}""")
         real = f"bool_or(status NOT IN ({_SAME}, {_FORGIVEN}))"
         return f"""
             SELECT arg_min(key, nth),
@@ -208,7 +222,8 @@ class Classifier:
                    any_value(identity),
                    CASE WHEN bool_or(left_out = '{LeftOut.TOO_FRESH}') THEN '{LeftOut.TOO_FRESH}'
                         WHEN count(left_out) = count(*) THEN '{LeftOut.OTHER_ORIGIN}' END AS reason
-            FROM judged WHERE repeats GROUP BY kept_id HAVING bool_or(status <> {_SAME}) OR reason IS NOT NULL"""
+            FROM judged WHERE repeats GROUP BY kept_id
+            HAVING {self._keeps_all} OR bool_or(status <> {_SAME}) OR reason IS NOT NULL"""
 
     def _key_value(self, position: int) -> str:
         # Without a key the whole row stands in for one, but that is no reason to store a masked value.

@@ -60,7 +60,7 @@ class RowDiff:
         self._past = self._recalled(Past(comparison, pair, scope, queries.hashing, *history))
         self._runs_old_filters = runs_old_filters
         self._queries = queries = copy(queries)
-        queries.covered = Both.of(lambda side: covered_sql(self._past, side, runs_old_filters))
+        queries.facts = {"covered": Both.of(lambda side: covered_sql(self._past, side, runs_old_filters))}
         pins, today = tools.history.memory.pins, tools.now.date()
         self._acceptances = Acceptances(tools.accept, pair, pins, tools.store.digest_key, today)
         attempt = f"{unit.run.id}/findings/{safe_name(pair.source_table)}.{secrets.token_hex(4)}"
@@ -87,7 +87,9 @@ class RowDiff:
     @property
     def has_old_filters(self) -> bool:
         """Whether its queries hold SQL that is no longer in the config."""
-        return self._queries.covered != Both.of(lambda side: covered_sql(self._past, side, runs_old_filters=False))
+        return self._queries.facts["covered"] != Both.of(
+            lambda side: covered_sql(self._past, side, runs_old_filters=False)
+        )
 
     def run(self, reader: Reader) -> None:
         if not self.look.locate(reader, self._past if self._incremental else None):

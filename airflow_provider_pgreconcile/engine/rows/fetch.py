@@ -123,6 +123,8 @@ class Fetcher:
                     'Compare its large column by digest, as in computed: {photo: "md5(photo)"}.'
                 )
             if comparison.local_key:
-                lines = with_identities(lines, comparison.key, self._judges, columns - len(request.fields))
+                lines = with_identities(
+                    lines, comparison.key, self._judges, len(queries.facts), columns - len(request.fields)
+                )
                 longest = max(map(len, lines), default=0)
             yield list(map(self._large.set_aside, lines)) if longest > LARGE_VALUE else lines

@@ -114,7 +114,7 @@ class Look:
 
     def _pair(self, desk: Desk, group: Fetched, batch: Batch) -> list[str]:
         """Returns the queries for the batch's findings."""
-        classifier = Classifier(desk, self._comparison, group.fields, self._judges)
+        classifier = Classifier(desk, self._comparison, group.fields, self._judges, list(self._queries.facts))
         classifier.load(batch)
         batch.delete()
         if self._comparison.needs_every_key:

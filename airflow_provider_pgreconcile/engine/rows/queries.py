@@ -73,7 +73,7 @@ class Queries:
         self._buckets = Hasher(bytes.fromhex(digest_key), portable, transcode)
         forms = [(field.name, *field.forms) for field in comparison.fields]
         self.hashing = digest(digest_key, sha256, portable, transcode, forms, list(map(comparison.unique_on, Side)))
-        self.covered = Both("0", "0")  # SQL for whether earlier comparisons saw a row
+        self.facts: dict[str, Both[str]] = {}  # by name: SQL for a further number to fetch with each row
         self._refuse_comparison_with_itself()
 
     def for_rows_of(self, comparison: Comparison) -> Queries:
@@ -158,14 +158,14 @@ class Queries:
     def fetch(
         self, side: Side, fields: Sequence[Field], selection: Selection, unless: Selection | None, xmin: bool = True
     ) -> str:
-        """Each row's route, xmin, digest, mark and `covered`, then the fields. A key has one route on both sides."""
+        """Each row's route, xmin, digest, mark and `facts`, then the fields. A key has one route on both sides."""
         table = self.comparison.tables[side]
         columns = [
             f"{self._bucket(side, 0, ROUTES)} + {FIRST_ROUTE}",
             f"{quote_name(table.name.table)}.xmin" if xmin and table.has_xmin else "NULL",
             self.digest(side),
             self.comparison.fence.marks[side] if self.comparison.fence else "0",
-            self.covered[side],
+            *(sql[side] for sql in self.facts.values()),
             *(_bounded(field.forms[side]) for field in fields),
         ]
         conditions = self._passes(side, selection)

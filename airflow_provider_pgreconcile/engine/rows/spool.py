@@ -13,7 +13,7 @@ from .comparison import Field
 from .copytext import NULL, unescape
 from .queries import FIRST_ROUTE, ROUTES
 
-LEADING_COLUMNS = ("route", "xmin", "digest", "mark", "covered")
+LEADING_COLUMNS = ("route", "xmin", "digest", "mark")
 # DuckDB holds 2,048 rows at a time several times over, which for long ones is much of a batch.
 LONG_LINE, _WEIGHT_OF_LONG_LINES = 2000, 6
 _SUBPARTS = 16
@@ -68,10 +68,11 @@ class Spool:
 
 
 def with_identities(
-    lines: Iterable[bytes], key: Sequence[Field], judges: dict[Field, Judge], unfetched: int
+    lines: Iterable[bytes], key: Sequence[Field], judges: dict[Field, Judge], facts: int, unfetched: int
 ) -> list[bytes]:
     """Ends each line with NULLs for the fields not fetched, then its key's identity, and routes it by that identity."""
-    first, end = len(LEADING_COLUMNS), len(LEADING_COLUMNS) + len(key)
+    first = len(LEADING_COLUMNS) + facts
+    end = first + len(key)
     local = [(position, judges[field].identity) for position, field in enumerate(key) if field.identified_locally]
     padding = f"\t{NULL}" * unfetched
     result = []
