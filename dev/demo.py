@@ -12,11 +12,11 @@ from pathlib import Path
 
 import psycopg
 
+from airflow_provider_pgreconcile.api.runs import publish, run_audit
 from airflow_provider_pgreconcile.connections import direct_connectors
 from airflow_provider_pgreconcile.engine.audit import Audit
 from airflow_provider_pgreconcile.engine.config import load_config
 from airflow_provider_pgreconcile.engine.store import Store, new_run
-from airflow_provider_pgreconcile.runner import publish, run_audit
 
 from .airflow_home import AirflowHome
 from .binaries import ROOT

@@ -9,6 +9,7 @@ from pathlib import Path
 import duckdb
 import yaml
 
+from airflow_provider_pgreconcile.api.runs import publish, run_audit
 from airflow_provider_pgreconcile.connections import direct_connectors
 from airflow_provider_pgreconcile.engine.audit import Audit
 from airflow_provider_pgreconcile.engine.config import load_config
@@ -16,7 +17,6 @@ from airflow_provider_pgreconcile.engine.model import Status
 from airflow_provider_pgreconcile.engine.rows.locate import Tuning
 from airflow_provider_pgreconcile.engine.store import Store, new_run
 from airflow_provider_pgreconcile.reports.terminal import render_terminal
-from airflow_provider_pgreconcile.runner import publish, run_audit
 from dev.cluster import Cluster, free_port
 
 _numbers = itertools.count()

@@ -97,3 +97,12 @@ def test_the_commands_run_as_they_are_written(page, codes, dbs, pgreconcile, mon
 
 def test_with_fail_on_never_differences_exit_with_zero(pgreconcile, inspections, inspections_entry):
     assert pgreconcile("run", "--config", inspections.config_file(inspections_entry, fail_on="never")).code == 0
+
+
+def test_the_api_examples_print_what_they_show(dbs, capsys, monkeypatch):
+    dbs.load("CREATE TABLE orders (id int PRIMARY KEY, total int); INSERT INTO orders VALUES (1, 1)")
+    dbs.source.sql("UPDATE orders SET total = 2")
+    monkeypatch.chdir(dbs.config_file("orders").parent)
+    for example, output in zip(blocks("docs/api.md", "python"), blocks("docs/api.md", "text"), strict=True):
+        exec(example, {})
+        assert capsys.readouterr().out == output

@@ -100,7 +100,7 @@ def _parser() -> argparse.ArgumentParser:
         "--key", action="append", default=[], metavar="COLUMN", help="may be repeated; default: detected"
     )
 
-    recheck = commands.add_parser("recheck", help="compare only the keys that the latest run flagged")
+    recheck = commands.add_parser("recheck", help="compare the schemas, and only the keys that were flagged")
     _add_config(recheck, required=True)
     _add_run_options(recheck)
     recheck.set_defaults(module="run", source=None, key=[], as_of=None)

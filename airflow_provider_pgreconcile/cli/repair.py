@@ -3,15 +3,11 @@
 import json
 from argparse import Namespace
 
-from ..connections import direct_connectors
-from ..engine.audit import Audit
+from ..api.job import Job
+from ..api.repairs import open_repair, read_request
 from ..engine.config import Config, load_config
 from ..engine.errors import ConfigError
-from ..engine.model import Mode, RepairResult, Side, Triggers
-from ..engine.repair.choices import Request
-from ..engine.repair.run import Repair
-from ..engine.store import Store
-from ..repairer import sync
+from ..engine.model import RepairResult
 from ..reports.repair import render_repair
 from ..reports.terminal import render_terminal
 from ..reports.wording import visible
@@ -23,27 +19,20 @@ def execute(options: Namespace) -> int:
     if options.apply and options.sql_output:
         raise ConfigError("--sql-output saves a dry run. Leave out --apply.")
     config = load_config(options.config, forced_vars=dict(options.var))
-    store, connectors = Store.at(config.output_dir, config.name), direct_connectors(config, options.target)
-    mode, to = options.mode and Mode(options.mode), options.to and Side(options.to)
-    triggers = options.triggers and Triggers(options.triggers)
-    request = Request(options.apply, mode, to, options.overwrite_edits, triggers, options.allow_mass_delete)
-
-    def open_audit() -> Audit:
-        return Audit(config.without_databases(), connectors, store)
-
-    report = None
-    with Repair(config.name, request, options.table) as repair:
+    job = Job(config, options.target)
+    request = read_request(
+        options.apply, options.mode, options.to, options.overwrite_edits, options.triggers, options.allow_mass_delete
+    )
+    with open_repair(config.name, request, options.table) as repair:
         if options.apply:  # said first, so that a repair that is killed can be undone too
             print_output(f"Repair {repair.id}\n")
         if options.command == "sync":
-            result, report = sync(open_audit, repair, options.table, options.create_missing)
+            done = job.sync(repair, options.table, options.create_missing)
+        elif options.command == "undo":
+            done = job.undo(repair, options.repair)
         else:
-            with open_audit() as audit:
-                if options.command == "undo":
-                    repair.undo(audit, options.repair)
-                else:
-                    repair.repair(audit, audit.history.audited(options.run))
-                result = repair.finish(audit)
+            done = job.repair(repair, options.run)
+        result = done.details
         print_error("\n".join(result.errors))
         print_output(render_repair(result, next_step=_next_step(options, result, config)))
         for table in repair.write_script(options.sql_output) if options.sql_output else ():
@@ -51,10 +40,9 @@ def execute(options: Namespace) -> int:
 
     summary = result.model_dump(mode="json") | {"verdict": result.verdict}
     write_copy(options.json_output, lambda path: path.write_text(json.dumps(summary, indent=2), encoding="utf-8"))
-    if not (report and options.apply):
-        return EXIT_CODES[result.verdict]
-    print_output(f"\n{render_terminal(report)}")
-    return max(EXIT_CODES[result.verdict], EXIT_CODES[report.result.verdict])
+    if done.audit and options.apply:
+        print_output(f"\n{render_terminal(done.audit.report)}")
+    return EXIT_CODES[done.verdict]
 
 
 def _next_step(options: Namespace, result: RepairResult, config: Config) -> str | None:

@@ -1,6 +1,5 @@
 """`run` and `recheck`."""
 
-import hashlib
 import shlex
 import sys
 from argparse import Namespace
@@ -9,15 +8,14 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
-from ..connections import direct_connectors, without_password
-from ..engine.audit import Audit
-from ..engine.config import FullConfig, escaped, load_config, read_as_of
+from ..api.job import Job, direct_config
+from ..api.results import Result
+from ..engine.config import FullConfig, load_config, read_as_of
 from ..engine.errors import AuditError, ConfigError
-from ..engine.model import AuditResult, Side, Verdict
+from ..engine.model import AuditResult, Verdict
 from ..engine.private import open_private
 from ..engine.progress import Estimate, Progress
 from ..engine.store import Store, new_run
-from ..recheck import run_recheck
 from ..reports.exports import write_csv, write_parquet
 from ..reports.markdown import render_markdown
 from ..reports.page import render_html
@@ -25,7 +23,6 @@ from ..reports.report import Report
 from ..reports.summary import render_summary
 from ..reports.terminal import render_terminal
 from ..reports.wording import visible
-from ..runner import publish, run_audit
 from . import EXIT_CODES, print_error, print_output, write_copy
 from .commands import command_line
 
@@ -33,7 +30,8 @@ from .commands import command_line
 def execute(options: Namespace) -> int:
     store = None
     try:
-        report, store = _audit(options)
+        done = _audit(options)
+        report, store = done.report, done.store
     except AuditError as error:
         report = Report(AuditResult(run=new_run(options.config.stem if options.config else "direct")).with_error(error))
 
@@ -48,27 +46,17 @@ def execute(options: Namespace) -> int:
     return EXIT_CODES[result.verdict]
 
 
-def _audit(options: Namespace) -> tuple[Report, Store]:
-    config = _config_from_file(options) if options.config else _config_from_options(options)
+def _audit(options: Namespace) -> Result:
+    watch = _progress_bar if sys.stderr.isatty() and not options.quiet else nullcontext
     as_of = read_as_of(options.as_of)
-    store = Store.at(config.output_dir, config.name)
-    with (
-        Audit(
-            config.without_databases(), direct_connectors(config, options.target if options.config else ()), store
-        ) as audit,
-        _progress_bar(audit.progress) if sys.stderr.isatty() and not options.quiet else nullcontext(),
-    ):
-        run = new_run(config.name, is_recheck=options.command == "recheck", as_of=as_of)
-        result = (run_recheck if run.is_recheck else run_audit)(
-            audit, run, only=options.table if options.config else ()
-        )
-    return publish(result, store, config.keep_runs, commands=_next_commands(options, result, config)), store
+    if not options.config:  # its report offers no commands, since its URLs may hold passwords
+        return Job(_config_from_options(options), watch=watch).audit(as_of=as_of)
+    config = _config_from_file(options)
+    job = Job(config, options.target, watch, partial(_next_commands, options, config))
+    return job.recheck(options.table) if options.command == "recheck" else job.audit(options.table, as_of)
 
 
-def _next_commands(options: Namespace, result: AuditResult, config: FullConfig) -> dict[str, str]:
-    """There are none without a config, since its URLs may hold passwords."""
-    if not options.config:
-        return {}
+def _next_commands(options: Namespace, config: FullConfig, result: AuditResult) -> dict[str, str]:
     own = [f"--target={name}" for name in options.target]
     chosen = [*own, *(f"--table={name}" for name in options.table)]  # a repair keeps to the tables of its run
     commands = {"Run the audit again": ["run", *chosen, *([f"--as-of={options.as_of}"] if options.as_of else [])]}
@@ -101,17 +89,7 @@ def _config_from_file(options: Namespace) -> FullConfig:
 def _config_from_options(options: Namespace) -> FullConfig:
     if not (options.source and len(options.target) == 1 and options.table):
         raise ConfigError("Give --config, or else --source, one --target and --table.")
-    urls = {Side.SOURCE: options.source, Side.TARGET: options.target[0]}
-    # Each pair of databases gets a history of its own.
-    databases = hashlib.sha256(repr([without_password(*item) for item in urls.items()]).encode()).hexdigest()
-    key = {"key_columns": list(map(escaped, options.key))} if options.key else {}
-    settings = {
-        "name": f"direct-{databases[:8]}",
-        "missing_grace": 0,
-        "databases": {str(side): {"url": escaped(url)} for side, url in urls.items()},
-        "tables": [{"source_table": escaped(name), **key} for name in options.table],
-    }
-    return load_config(settings)
+    return direct_config(options.source, options.target[0], options.table, options.key)
 
 
 def _write_copies(report: Report, store: Store | None, options: Namespace) -> None:

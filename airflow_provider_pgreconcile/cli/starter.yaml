@@ -9,6 +9,9 @@ databases:
   target:
     url: postgresql://postgres@localhost:5432/device
 
+output_dir: pgreconcile-runs              # must last from run to run, or a missing row never becomes overdue
+missing_grace: 72h                        # how long a row may stay on one side; 0 if output_dir does not last
+
 # strict: true                            # for migrations and replicas: whatever would warn fails
 
 tables:

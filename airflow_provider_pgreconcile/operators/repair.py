@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException
@@ -11,9 +11,6 @@ from .base import AuditOperator, stands_for
 from .reconcile import PgReconcileOperator
 from .report import PgReconcileReportOperator
 from .verdict import SUMMARY_KEY
-
-if TYPE_CHECKING:
-    from ..engine.repair.choices import Request
 
 
 class PgRepairOperator(AuditOperator):
@@ -67,22 +64,22 @@ class PgRepairOperator(AuditOperator):
         return audit.partial_kwargs.get("name") or f"{self.dag_id}.{audit.task_id}"
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from ..engine.repair.run import Repair
+        from ..api.repairs import open_repair, read_request, run_repair
         from ..reports.repair import describe_repair, render_repair
 
         try:
             run = self.new_run(context)
+            request = read_request(
+                self.apply, self.mode, self.to, self.overwrite_edits, self.triggers, self.allow_mass_delete
+            )
             with (
                 self.open_audit(run, self.targets_to_audit(context)) as audit,
-                Repair(run.name, self._request()) as repair,
+                open_repair(run.name, request) as repair,
             ):
                 self.log.info("Repair %s", repair.id)
                 shown = [self._summary_of(task, context) for task in self._dry_runs_upstream()]
-                audited = audit.history.audited(self._run_id(context, shown))
-                repair.repair(audit, audited, shown_by=[summary["id"] for summary in shown])
-                if not self.apply:
-                    repair.save_dry_run(audit)
-                result = repair.finish(audit)
+                shown_by = [summary["id"] for summary in shown]
+                result = run_repair(audit, repair, self._run_id(context, shown), shown_by, lists_rows=not self.apply)
         except AuditError as error:
             raise AirflowFailException(str(error)) from None
         text = "\n".join([*result.errors, render_repair(result, with_keys=False)])
@@ -99,19 +96,6 @@ class PgRepairOperator(AuditOperator):
             causes = [*result.errors, *(f"{table}: {table.error}" for table in result.tables if table.error)]
             raise AirflowFailException(" ".join([describe_repair(result), *causes[:3]]))
         return summary
-
-    def _request(self) -> Request:
-        from ..engine.model import Mode, Side, Triggers
-        from ..engine.repair.choices import Request
-
-        try:
-            mode, to = Mode(self.mode) if self.mode else None, Side(self.to) if self.to else None
-            triggers = None if self.triggers is None else Triggers(self.triggers)
-        except ValueError:
-            raise ConfigError(
-                "mode must be insert, upsert or mirror; to must be target or source; and triggers guarded, on or off."
-            ) from None
-        return Request(self.apply, mode, to, self.overwrite_edits, triggers, self.allow_mass_delete)
 
     def _run_id(self, context: Context, shown: list[dict[str, Any]]) -> str | None:
         """An audit that is cleared makes another run, which a dry run that was not cleared has never seen."""

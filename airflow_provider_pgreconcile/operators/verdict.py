@@ -33,8 +33,8 @@ class VerdictOperator(AuditOperator):
             self.add_outlets([Asset(f"pgreconcile.{self.dag_id}.{self.task_id}")])
 
     def audit_everything(self, context: Context) -> AuditResult:
+        from ..api.runs import run_audit
         from ..engine.model import AuditResult
-        from ..runner import run_audit
 
         run = self.new_run(context)
         try:
@@ -83,9 +83,9 @@ class VerdictOperator(AuditOperator):
         return lineage_of(self._result) if self._result else None
 
     def _publish(self, context: Context, result: AuditResult) -> Report:
+        from ..api.runs import publish
         from ..engine.store import safe_name
         from ..reports.report import Report
-        from ..runner import publish
 
         keep_runs = None  # under a faulty config, nothing is deleted
         with suppress(ConfigError):

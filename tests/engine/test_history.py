@@ -7,8 +7,8 @@ import psycopg
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
+from airflow_provider_pgreconcile.api.runs import publish
 from airflow_provider_pgreconcile.engine.store import new_run
-from airflow_provider_pgreconcile.runner import publish
 from dev.cluster import free_port
 from tests.harness import night
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from airflow_provider_pgreconcile.api.runs import publish
 from airflow_provider_pgreconcile.engine.history import History
 from airflow_provider_pgreconcile.engine.model import FORMAT_VERSION
 from airflow_provider_pgreconcile.engine.store import Store
-from airflow_provider_pgreconcile.runner import publish
 
 STORED = Path(__file__).parent.parent / "stored_runs"
 FIRST_SEEN = datetime(2027, 1, 1, 2, tzinfo=timezone.utc)

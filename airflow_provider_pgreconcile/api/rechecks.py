@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from .engine.audit import Audit
-from .engine.config import TableEntry
-from .engine.errors import AuditError
-from .engine.model import (
+from ..engine.audit import Audit
+from ..engine.config import TableEntry
+from ..engine.errors import AuditError
+from ..engine.model import (
     AggregateMethod,
     AuditResult,
     Method,
@@ -21,8 +21,8 @@ from .engine.model import (
     Verdict,
     database_label,
 )
-from .engine.verdict import conclude
-from .engine.verdict.reasons import warning
+from ..engine.verdict import conclude
+from ..engine.verdict.reasons import warning
 
 
 def run_recheck(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:

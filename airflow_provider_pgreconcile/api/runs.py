@@ -6,23 +6,23 @@ import logging
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from .engine.audit import Audit
-from .engine.errors import AuditError
-from .engine.findings import Finding, Sample
-from .engine.history import History
-from .engine.model import (
+from ..engine.audit import Audit
+from ..engine.errors import AuditError
+from ..engine.findings import Finding, Sample
+from ..engine.history import History
+from ..engine.model import (
     AuditResult,
     Group,
     GroupSample,
     Pair,
     Run,
 )
-from .engine.store import HTML_FILE, MARKDOWN_FILE, RESULT_FILE, SUMMARY_FILE, Store
-from .engine.verdict import conclude
-from .reports.markdown import render_markdown
-from .reports.page import compiling_templates, render_html
-from .reports.report import Report
-from .reports.summary import render_summary
+from ..engine.store import HTML_FILE, MARKDOWN_FILE, RESULT_FILE, SUMMARY_FILE, Store
+from ..engine.verdict import conclude
+from ..reports.markdown import render_markdown
+from ..reports.page import compiling_templates, render_html
+from ..reports.report import Report
+from ..reports.summary import render_summary
 
 log = logging.getLogger(__name__)
 
