@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from datetime import datetime, timedelta, timezone
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseSensorOperator, Context, conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, AirflowSkipException
 
-from .engine.errors import AuditError, ConnectionFailedError
+from .engine.errors import AuditError, ConnectionFailedError, some_of
 from .operators.base import raise_failure
 from .operators.diff import DiffOperator, PgSchemaDiffOperator, PgTableDiffOperator
 from .operators.verdict import VerdictOperator
 
 if TYPE_CHECKING:
     from .engine.config import Config
-    from .engine.model import Drift, Failure, Outcome, Plan
+    from .engine.model import Failure, Outcome, Plan
 
 _STARTED_KEY = "waiting_since"
 
@@ -38,17 +38,14 @@ class DiffSensor(DiffOperator, VerdictOperator, BaseSensorOperator):
         by_default = conf.getboolean("operators", "default_deferrable", fallback=False)
         self.deferrable = by_default if deferrable is None else deferrable
 
-    def agree(self, outcomes: Sequence[Outcome], drift: Sequence[Drift]) -> bool:
-        """`drift` is that which is not accepted."""
+    def awaited(self, config: Config, plan: Plan, outcomes: Sequence[Any]) -> list[str]:
+        """What still differs, by the outcomes of this sensor's own step."""
         raise NotImplementedError
 
     def poke(self, context: Context) -> bool:
-        from .engine.model import Plan
+        from .reports.wording import visible
 
-        if self.units:
-            plan, outcomes = Plan.model_construct(), self.take_step(context)
-        else:
-            plan, outcomes = self._look_at_everything(context)
+        plan, outcomes = self._look_at_units(context) if self.units else self._look_at_everything(context)
         self.check_not_killed()
         config, own = self.load_config(), [one.failure for one in (*plan.unresolved, *outcomes)]
         failures = list(filter(None, [plan.failure, *plan.target_failures.values(), *own]))
@@ -61,11 +58,10 @@ class DiffSensor(DiffOperator, VerdictOperator, BaseSensorOperator):
         if failures or not (outcomes or self.units):  # only a table's first shard has a schema to compare
             self.log.info("Cannot tell yet: %s", failures[0].message if failures else "there is no table to compare.")
             return False
-        today = datetime.now(timezone.utc).date()
-        drift = [item for items in plan.drift.values() for item in items]
-        drift += [item for outcome in outcomes for item in getattr(outcome, "drift", ())]
-        accepted = [entry for entry in config.accept if entry.expires >= today]
-        return self.agree(outcomes, [item for item in drift if not any(one.covers_drift(item) for one in accepted)])
+        awaited = self.awaited(config.without_databases(), plan, outcomes)
+        if awaited:
+            self.log.info("Still waiting. %s", visible(some_of(awaited, most=1)))
+        return not awaited
 
     def execute(self, context: Context) -> None:
         if self.deferrable:  # not as the deferral's kwargs, which `dags test` drops in Airflow 3.2
@@ -100,6 +96,22 @@ class DiffSensor(DiffOperator, VerdictOperator, BaseSensorOperator):
             pause = min(max(pause, waited), self.max_wait.total_seconds() if self.max_wait else left)
         self.defer(trigger=TimeDeltaTrigger(timedelta(seconds=min(pause, left))), method_name="execute_complete")
 
+    def _look_at_units(self, context: Context) -> tuple[Plan, Sequence[Outcome]]:
+        """With a plan of just this item."""
+        from .engine.history import History
+        from .engine.model import Plan, Unit
+
+        outcomes = self.take_step(context)
+        units = [Unit.model_validate(unit) for unit in self.units]
+        targets = list(dict.fromkeys(target for unit in units for target in unit.targets))
+        plan = Plan(run=units[0].run, is_partial=True, targets=targets, units=units)
+        try:
+            if self.load_config().accept:  # the history knows for which drift each entry holds
+                plan = plan.model_copy(update={"memory": History(self.open_store(plan.run)).memory})
+        except AuditError as error:
+            raise AirflowFailException(str(error)) from None
+        return plan, outcomes
+
     def _look_at_everything(self, context: Context) -> tuple[Plan, Sequence[Outcome]]:
         """As a run that leaves nothing behind."""
         try:
@@ -126,18 +138,20 @@ class PgSchemaDiffSensor(DiffSensor, PgSchemaDiffOperator):
         super().__init__(**kwargs)
         self.breaking_only = breaking_only
 
-    def agree(self, outcomes: Sequence[Outcome], drift: Sequence[Drift]) -> bool:
-        return not any(item.breaking or not self.breaking_only for item in drift)
+    def awaited(self, config: Config, plan: Plan, outcomes: Sequence[Any]) -> list[str]:
+        from .engine.verdict.partial import describe, judge_drift
+
+        drift = (item for item, _ in judge_drift(config, plan, outcomes) if not item.accepted)
+        return [describe(item) for item in drift if item.breaking or not self.breaking_only]
 
 
 class PgTableDiffSensor(DiffSensor, PgTableDiffOperator):
-    """Waits until no row is missing or mismatched, but for those that the config accepts or leaves out."""
+    """Waits until an audit of the rows would not fail, and no row is missing or mismatched unless it is accepted."""
 
-    def agree(self, outcomes: Sequence[Outcome], drift: Sequence[Drift]) -> bool:
-        tallies = (tally for outcome in outcomes for tally in getattr(outcome, "tallies", ()))
-        return not any(one.status.is_real and not one.accepted for one in tallies) and not any(
-            item.breaking for item in drift
-        )
+    def awaited(self, config: Config, plan: Plan, outcomes: Sequence[Any]) -> list[str]:
+        from .engine.verdict.partial import disagreements
+
+        return disagreements(config, plan, outcomes)
 
 
 def _any_overdue(config: Config, plan: Plan, failures: Sequence[Failure | None]) -> bool:

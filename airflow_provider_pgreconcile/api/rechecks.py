@@ -5,69 +5,58 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ..engine.audit import Audit
-from ..engine.config import TableEntry
 from ..engine.errors import AuditError
-from ..engine.model import (
-    AggregateMethod,
-    AuditResult,
-    Method,
-    Pair,
-    Plan,
-    Reason,
-    Run,
-    SchemaOutcome,
-    TableResult,
-    Unit,
-    Verdict,
-    database_label,
-)
+from ..engine.model import AggregateMethod, AuditResult, Method, Pair, Plan, Run, TableResult, Unit, Verdict
 from ..engine.verdict import conclude
-from ..engine.verdict.reasons import warning
+from ..engine.verdict.partial import reasons_of_the_whole
 
 
 def run_recheck(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult:
-    """Looks again at the keys that are flagged and the aggregates that were off, and at nothing else."""
+    """Looks again at the schemas, the keys that are flagged, the tables that were too small, and the aggregates."""
     latest = audit.history.audited(None)
     if latest.verdict is Verdict.ERROR:
         raise AuditError(f"The latest run, {latest.run.id}, could not check everything. Run the audit again.")
     audit.store.start(run)
-    seen = [
-        target for target in audit.couples if target not in latest.offline or target in audit.history.memory.last_seen
-    ]
-    plan = audit.plan(run, only, seen or None)
-    plan = plan.model_copy(update={"drift": {}, "checks": list(_checks_that_were_off(audit, plan))})
-    rows = audit.compare_rows(plan.units)
-    schemas = [SchemaOutcome(pair=outcome.pair) for outcome in rows]
+    # A target that was never seen has nothing to recheck, unless it failed for that.
+    unseen = {name for name in latest.offline if name not in audit.history.memory.last_seen}
+    skipped = {name for name in unseen if latest.verdict_of(name) is not Verdict.FAIL}
+    plan = audit.plan(run, only, [name for name in audit.couples if name not in skipped] or None)
+    plan = plan.model_copy(update={"checks": list(_checks_that_were_off(audit, plan))})
+    whole = dict(_flagged_as_a_whole(audit, plan))
+
+    schemas = audit.compare_schemas(plan.units)
+    rows = audit.compare_rows([part for unit in plan.units for part in _split(unit, whole)])
+    rows = [outcome.model_copy(update={"baselines": []}) for outcome in rows]  # a recheck leaves the ages alone
     result = conclude(audit.config, plan, schemas, rows, audit.check_aggregates(plan.checks))
-    flagged = [table for table in result.tables if table.reasons or any(table.history.values())]
-    reasons = [*result.reasons, *_beyond_a_recheck(audit, plan)]
-    return result.model_copy(update={"tables": flagged, "reasons": reasons})
+
+    def judged(table: TableResult) -> TableResult:
+        unit = whole.get(table.pair)
+        more = reasons_of_the_whole(audit.config.entry_for(unit), table.rows) if unit else []
+        return table.model_copy(update={"reasons": [*table.reasons, *more]})
+
+    flagged = [one for one in map(judged, result.tables) if one.reasons or any(one.history.values())]
+    return result.model_copy(update={"tables": flagged})
 
 
-def _beyond_a_recheck(audit: Audit, plan: Plan) -> Iterator[Reason]:
-    """By the last run that had each table and each target. A run of a part says nothing of the rest."""
-    waiting, targets = _by_pair(plan.units), set(plan.targets)
-    failed: dict[str, str] = {}
-    for result in audit.history.audits():
-        at_fault = {reason.target for reason in result.reasons if reason.verdict.rank >= Verdict.FAIL.rank}
-        failed |= {f"The {database_label(name)}": name for name in targets if name in at_fault}
-        targets = targets if result.is_partial else set()
+def _flagged_as_a_whole(audit: Audit, plan: Plan) -> Iterator[tuple[Pair, Unit]]:
+    """By the last run that had each table. A run of a part says nothing of the rest."""
+    waiting = _by_pair(plan.units)
+    for result in audit.history.audits() if waiting else ():
         for table in result.tables:
             unit = _take(audit, waiting, table.pair, table.rows.method)
-            if unit and _failed_beyond_its_keys(audit.config.entry_for(unit), table):
-                failed[str(table.pair)] = table.pair.target
-        if not (waiting or targets):
-            break
-    for subject, target in sorted(failed.items()):
-        text = f"{subject} failed for something other than its keys. Run the audit again."
-        yield warning(audit.config, text).model_copy(update={"target": target})
+            if unit and reasons_of_the_whole(audit.config.entry_for(unit), table.rows):
+                yield table.pair, unit
+        if not waiting:
+            return
 
 
-def _failed_beyond_its_keys(entry: TableEntry, table: TableResult) -> bool:
-    has_keys = table.rows.unjudged or any(tally.status.is_real for tally in table.rows.tallies)
-    is_small = min(table.rows.rows) < entry.min_rows
-    is_broken = any(item.breaking and not item.accepted for item in table.drift)
-    return table.verdict.rank >= Verdict.FAIL.rank and (is_broken or is_small or not has_keys)
+def _split(unit: Unit, whole: dict[Pair, Unit]) -> Iterator[Unit]:
+    """Into a unit for the targets on which only keys are rechecked, and one for those that are compared as in a run."""
+    for is_recheck in (True, False):
+        targets = {name: table for name, table in unit.targets.items() if (unit.pair(name) not in whole) == is_recheck}
+        if targets:
+            run = unit.run.model_copy(update={"is_recheck": is_recheck})
+            yield unit.model_copy(update={"run": run, "targets": targets})
 
 
 def _checks_that_were_off(audit: Audit, plan: Plan) -> Iterator[Unit]:

@@ -1,10 +1,8 @@
 from argparse import Namespace
-from datetime import datetime, timezone
-from itertools import chain
 
 from ..engine.config import FullConfig, load_config
 from ..engine.errors import AuditError
-from ..engine.model import on_target
+from ..engine.model import Verdict
 from ..reports.wording import describe_key, visible
 from . import print_output
 
@@ -24,6 +22,8 @@ def _check_databases(config: FullConfig) -> None:
     from ..connections import direct_connectors
     from ..engine.audit import Audit
     from ..engine.store import Store, new_run
+    from ..engine.verdict.partial import describe, judge_drift
+    from ..engine.verdict.targets import Attendance
 
     store = Store.at(config.output_dir, config.name)
     with Audit(config.without_databases(), direct_connectors(config), store) as audit:
@@ -41,10 +41,9 @@ def _check_databases(config: FullConfig) -> None:
     for one in rehearsals:
         if one.method:
             print_output(visible(f"{one.pair}: {len(one.method.columns)} column(s), key {describe_key(one.method)}"))
-    accepted = [entry for entry in config.accept if entry.expires >= datetime.now(timezone.utc).date()]
-    for item in chain(*plan.drift.values(), *(outcome.drift for outcome in schemas)):
-        if item.breaking and not any(entry.covers_drift(item) for entry in accepted):
-            subject = on_target(".".join(filter(None, [item.table, item.column])), item.target)
-            print_output(visible(f"{subject}: {item.detail}. A run would fail."))
+    failing = [one.text for one in Attendance(audit.config, plan, ()).reasons() if one.verdict is Verdict.FAIL]
+    failing += [describe(item) for item, verdict in judge_drift(audit.config, plan, schemas) if verdict is Verdict.FAIL]
+    for text in failing:
+        print_output(visible(f"{text}. A run would fail."))
     if problems:
         raise AuditError("\n".join(dict.fromkeys(problems)))

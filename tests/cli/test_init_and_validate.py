@@ -2,6 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 
 def test_the_starter_config_is_valid(pgreconcile):
     assert pgreconcile("init", "--output", "new/audit.yaml").code == 0
@@ -41,3 +43,25 @@ def test_connect_lists_every_fault_and_stores_nothing(pgreconcile, dbs):
     causes = ["no table 'absent'", "permission denied", "Did you mean 'id'", 'column "grad" does not exist']
     assert [cause in line for cause, line in zip(causes, done.err.splitlines(), strict=True)] == [True] * 4
     assert not (dbs.folder / "runs").exists()
+
+
+def foretold(pgreconcile, config):
+    out = pgreconcile("validate", "--config", config, "--connect").out
+    return [line.partition(":")[0] for line in out.splitlines() if "would fail" in line]
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "failing"),
+    [("DROP v", {"fail_on": "never"}, []), ("ADD w int", {}, []), ("ADD w int", {"strict": True}, ["public.t.w"])],
+)
+def test_connect_judges_drift_as_a_run_does(pgreconcile, dbs, change, settings, failing):
+    config = dbs.load("CREATE TABLE t (id int, v int)", target=f"ALTER TABLE t {change}").config_file(**settings)
+    assert (foretold(pgreconcile, config), pgreconcile("run", "--config", config).code) == (failing, len(failing))
+
+
+def test_connect_accepts_only_the_drift_that_a_run_first_met(pgreconcile, dbs):
+    dbs.load("CREATE TABLE t (id int, v int, w int)", target="ALTER TABLE t DROP v")
+    config = dbs.config_file(accept=[{"kind": "missing_column", "reason": "Retired", "expires": "2999-01-01"}])
+    assert pgreconcile("run", "--config", config).code == 0
+    dbs.target.sql("ALTER TABLE t DROP w")
+    assert foretold(pgreconcile, config) == ["public.t.w"]

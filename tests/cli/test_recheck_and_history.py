@@ -78,17 +78,45 @@ def test_a_run_of_other_rows_or_tables_does_not_make_a_recheck_green(pgreconcile
 
     config = dbs.load(target="INSERT INTO t VALUES ('k1')").config_file("t", "clean")
     assert [pgreconcile("run", "--config", config, *only).code for only in ([], ["--table=clean"])] == [1, 0]
-    assert "public.t failed for something other than its keys" in pgreconcile("recheck", "--config", config).out
+    done = pgreconcile("recheck", "--config", config)
+    assert (done.code, "public.t: 1 breaking schema difference (n missing)" in done.out) == (1, True)
 
 
-@pytest.mark.parametrize(("strict", "code"), [(False, 0), (True, 1)])
-def test_a_recheck_does_not_forget_that_a_table_was_too_small(pgreconcile, dbs, strict, code):
+def test_a_recheck_fails_a_table_that_still_lacks_a_column(pgreconcile, dbs):
+    config = dbs.load(TABLES, target="DELETE FROM t WHERE n = 1; ALTER TABLE t DROP n").config_file()
+    pgreconcile("run", "--config", config)
+    dbs.target.sql("INSERT INTO t VALUES ('k1')")
+    assert pgreconcile("recheck", "--config", config, "--json-output", "s.json").code == 1
+    [table] = json.loads(Path("s.json").read_bytes())["tables"]
+    assert (table["verdict"], table["history"]["resolved"]) == ("fail", 1)
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_a_recheck_counts_a_table_that_was_too_small_again(pgreconcile, dbs, shards):
     dbs.load(TABLES, target="DELETE FROM t WHERE n = 1")
-    config = dbs.config_file({"source_table": "t", "min_rows": 10_000}, strict=strict)
+    config = dbs.config_file({"source_table": "t", "min_rows": 9001, "shards": shards})
     pgreconcile("run", "--config", config)
     dbs.target.sql("INSERT INTO t VALUES ('k1', 1)")
     done = pgreconcile("recheck", "--config", config)
-    assert (done.code, "something other than its keys" in done.out) == (code, True)
+    assert (done.code, "9,000 rows on the target, fewer than min_rows" in done.out) == (1, True)
+    dbs.load("INSERT INTO t VALUES ('more', 0)")
+    assert pgreconcile("recheck", "--config", config).code == 0
+    assert "1 resolved" in pgreconcile("run", "--config", config).out  # the rechecks left the history alone
+
+
+def test_a_recheck_does_not_take_its_few_keys_for_a_small_table(pgreconcile, dbs):
+    config = dbs.load(TABLES, target="DELETE FROM t WHERE n = 1").config_file({"source_table": "t", "min_rows": 100})
+    assert [pgreconcile(command, "--config", config).code for command in ("run", "recheck")] == [0, 0]
+
+
+def test_a_target_that_failed_for_never_being_seen_fails_a_recheck_and_validate_says_so(pgreconcile, make_fleet):
+    fleet = make_fleet(2).load("CREATE TABLE t (id int)")
+    fleet.unplug("d1")
+    config = fleet.config_file(offline_grace=0)
+    assert [pgreconcile(command, "--config", config).code for command in ("run", "recheck")] == [1, 1]
+    assert (
+        "longer than offline_grace. A run would fail." in pgreconcile("validate", "--config", config, "--connect").out
+    )
 
 
 def test_history_does_not_lose_the_findings_of_a_device_that_is_away(pgreconcile, make_fleet):

@@ -166,7 +166,7 @@ def test_a_missing_table_counts_as_unchecked(dbs, pgreconcile):
     config = dbs.load("CREATE TABLE t (id int)", source="CREATE TABLE u (id int)").config_file("public.*")
     pgreconcile("run", "--config", config, "--markdown-output", dbs.folder / "summary.md")
     assert "1 of 2 table(s) and check(s). Missing on the target: public.u." in (dbs.folder / "summary.md").read_text()
-    assert "The target failed for something other than its keys" in pgreconcile("recheck", "--config", config).out
+    assert "FAIL. 1 breaking schema difference (public.u missing)" in pgreconcile("recheck", "--config", config).out
     pgreconcile("run", "--config", config, "--table", "t")
     history = pgreconcile("history", "--config", config).out
     assert ("1/2" in history, "pass (part)" in history, "Trend" in history) == (True, True, False)

@@ -2,10 +2,13 @@ import json
 import threading
 import time
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from airflow.sdk.exceptions import TaskDeferred
 
+from airflow_provider_pgreconcile import api
+from airflow_provider_pgreconcile.operators import PgReconcilePlanOperator
 from airflow_provider_pgreconcile.sensors import PgSchemaDiffSensor, PgTableDiffSensor
 
 TABLES = [{"source_table": "t", "key_columns": "id"}]
@@ -101,3 +104,47 @@ def test_a_kill_ends_it(dbs):
     threading.Timer(1, waiting.on_kill).start()
     with pytest.raises(RuntimeError, match="killed"):
         waiting.execute({})
+
+
+def pokes(kind, config, mapped):
+    """One for the whole config, or one for each of a plan's units."""
+    context = {"ti": Mock()}
+    if not mapped:
+        return [kind(task_id="wait", config=config).poke(context)]
+    items = PgReconcilePlanOperator(task_id="plan", config=config).execute(context)
+    return [kind(task_id="wait", config=config, units=[unit]).poke(context) for item in items for unit in item]
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+@pytest.mark.parametrize("fail_on", ["low", "never"])
+def test_it_waits_for_min_rows(dbs, fail_on, mapped):
+    config = dbs.load("CREATE TABLE t (id int PRIMARY KEY)").config_file(TABLES[0] | {"min_rows": 1}, fail_on=fail_on)
+    assert pokes(PgTableDiffSensor, config, mapped) == [False]
+    dbs.load("INSERT INTO t VALUES (1)")
+    assert pokes(PgTableDiffSensor, config, mapped) == [True]
+
+
+def test_min_rows_is_for_a_table_and_not_for_each_shard(dbs):
+    dbs.load("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 20)")
+
+    def config(min_rows):
+        return dbs.config_file(TABLES[0] | {"min_rows": min_rows, "shards": 2})
+
+    assert pokes(PgTableDiffSensor, config(20), mapped=True) == [True, True]
+    assert [pokes(PgTableDiffSensor, config(rows), mapped=False) for rows in (20, 21)] == [[True], [False]]
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+@pytest.mark.parametrize("kind", [PgTableDiffSensor, PgSchemaDiffSensor])
+def test_accepting_one_dropped_column_does_not_accept_the_next(dbs, kind, mapped):
+    dbs.load("CREATE TABLE t (id int PRIMARY KEY, v int, w int)", target="ALTER TABLE t DROP v")
+    config = dbs.config_file(accept=[{"kind": "missing_column", "reason": "Retired", "expires": "2999-01-01"}])
+    assert (api.audit(config).verdict, pokes(kind, config, mapped)) == ("warn", [True])
+    dbs.target.sql("ALTER TABLE t DROP w")
+    assert (pokes(kind, config, mapped), api.audit(config).verdict) == ([False], "fail")
+
+
+def test_a_row_within_its_grace_is_waited_for_unless_it_is_accepted(lagging):
+    accept = [{"table": "t", "key": "1", "reason": "Known", "expires": "2999-01-01"}]
+    assert pokes(PgTableDiffSensor, lagging.config_file(), mapped=False) == [False]
+    assert pokes(PgTableDiffSensor, lagging.config_file(accept=accept, strict=True), mapped=False) == [True]

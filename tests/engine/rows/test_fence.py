@@ -89,14 +89,15 @@ def test_a_row_whose_every_edit_arrives_does_not_grow_old(dbs):
     assert dbs.audit(ENTRY, at=night(6), mismatch_grace="3d").verdict == "warn"
 
 
-def test_a_recheck_passes_neither_a_key_that_is_too_fresh_nor_what_it_does_not_look_at(dbs, pgreconcile):
+def test_a_recheck_passes_neither_a_key_that_is_too_fresh_nor_a_table_that_is_too_small(dbs, pgreconcile):
     dbs.load(f"{ROWS}; CREATE TABLE few (id int)", target=edit(1, night(-1)))
     config = dbs.config_file(ENTRY, {"source_table": "few", "min_rows": 1})
     pgreconcile("run", "--config", config)
     dbs.target.sql("UPDATE t SET at = now() WHERE id = 1")
     out = pgreconcile("recheck", "--config", config).out
-    assert "Verdict: WARN. public.few failed for something other than its keys" in out
-    assert "1 key too fresh to judge" in out
+    assert "Verdict: FAIL. public.few: 0 rows on the source, fewer than min_rows" in out
+    dbs.load("INSERT INTO few VALUES (1)")
+    assert "Verdict: WARN. public.t: 1 key too fresh to judge" in pgreconcile("recheck", "--config", config).out
 
 
 def test_a_repeated_key_is_left_out_whole(dbs):
