@@ -10,6 +10,7 @@ from airflow.sdk import conf
 from .engine.model import AuditResult, Side, Status, TableResult, Verdict
 from .engine.names import TableReference
 from .engine.store import safe_name
+from .engine.verdict.partial import was_compared
 
 if TYPE_CHECKING:
     from airflow.providers.openlineage.extractors import OperatorLineage
@@ -54,10 +55,12 @@ def lineage_of(result: AuditResult) -> OperatorLineage[Any, Any]:
 
     assertions: dict[tuple[str, str], list[quality.Assertion]] = {}
     for part in result.parts:
+        if not was_compared(part) and part.verdict.rank < Verdict.FAIL.rank:
+            continue  # what went unchecked is no success
         claims: list[tuple[str, bool, str | None]] = [
             (part.pair.check or "audit", part.verdict.rank < Verdict.FAIL.rank, None)
         ]
-        if isinstance(part, TableResult) and (method := part.rows.method):
+        if isinstance(part, TableResult) and was_compared(part) and (method := part.rows.method):
             claims += [(f"no_{status}", not part.rows.count(status), None) for status in Status if status.is_real]
             claims += [("values_agree", name not in part.rows.mismatches_by_column, name) for name in method.columns]
         for side in Side:

@@ -49,8 +49,13 @@ class VerdictOperator(AuditOperator):
 
     def give_verdict(self, context: Context, result: AuditResult, may_retry: bool = False) -> dict[str, Any]:
         """Writes the reports, then fails the task on `fail` or `error`."""
+        from ..engine.verdict.partial import was_compared
+
         summary = self.report_on(context, result)
         if summary["verdict"] in ("pass", "warn"):
+            if not any(map(was_compared, result.parts)):
+                self.log.info("Nothing was compared, so no asset event is emitted.")
+                self.outlets = []  # Airflow emits whichever the task has when it succeeds
             for outlet in self.outlets if "outlet_events" in context else ():
                 if isinstance(outlet, Asset):
                     context["outlet_events"][outlet].extra.update({key: summary[key] for key in _IN_THE_EVENT})
