@@ -38,7 +38,7 @@ class RowRecheck(RowDiff):
         self._only_flagged = not (self.comparison.keyless and last.open)
         if self._only_flagged:
             flagged = self._past.flagged(last) if last.open else Sieve(0, ROUTES, ())
-            self.look = Look(queries, (flagged,), tools.tuning, self._large, self._announce, whole=False)
+            self.look = Look(self._queries, (flagged,), tools.tuning, self._large, self._announce, whole=False)
 
     def _recalled(self, past: Past) -> Past:
         if past.own is None:
