@@ -11,7 +11,8 @@ from dev.airflow_home import AirflowHome
 
 @pytest.fixture(scope="session")
 def airflow(tmp_path_factory):
-    return AirflowHome(tmp_path_factory.mktemp("airflow"), Path(__file__).with_name("dags"))
+    with closing(AirflowHome(tmp_path_factory.mktemp("airflow"), Path(__file__).with_name("dags"))) as home:
+        yield home
 
 
 @dataclass
@@ -39,7 +40,7 @@ def run_dag(airflow, dbs, tmp_path):
             "AIRFLOW_CONN_CENTRAL": dbs.source.url,
             "AIRFLOW_CONN_DEVICE": dbs.target.url,
         } | (variables or {})
-        log = airflow.run("dags", "test", dag_id, *options, **variables).stdout
+        log = airflow.run_warm("dags", "test", dag_id, *options, **variables).stdout
         with closing(sqlite3.connect(airflow.folder / "airflow.db")) as metadata:
             newest = "SELECT run_id, state FROM dag_run WHERE dag_id = ? ORDER BY id DESC"
             run_id, state = metadata.execute(newest, [dag_id]).fetchone() or pytest.fail(log)
