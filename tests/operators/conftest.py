@@ -15,12 +15,24 @@ def airflow(tmp_path_factory):
         yield home
 
 
+@pytest.fixture
+def metadata_file(airflow):
+    """Airflow's database, which is put back afterwards, so that no test sees another's runs."""
+    path = airflow.folder / "airflow.db"
+    with closing(sqlite3.connect(":memory:")) as unused:
+        with closing(sqlite3.connect(path)) as metadata:
+            metadata.backup(unused)
+        yield path
+        with closing(sqlite3.connect(path)) as metadata:
+            unused.backup(metadata)
+
+
 @dataclass
 class DagRun:
     state: str
     tasks: dict  # state, by task id and label
-    xcoms: str
-    metadata: str
+    xcoms: str  # those that this run pushed
+    metadata: str  # all that this test's runs have stored
     log: str
     folder: Path | None
 
@@ -30,8 +42,9 @@ class DagRun:
 
 
 @pytest.fixture
-def run_dag(airflow, dbs, tmp_path):
+def run_dag(airflow, metadata_file, dbs, tmp_path):
     """Runs a DAG under `airflow dags test`, and reads what became of it from Airflow's own database."""
+    earlier = set()
 
     def run(dag_id, variables=None, options=(), **audit):
         output = tmp_path / "runs"
@@ -41,16 +54,19 @@ def run_dag(airflow, dbs, tmp_path):
             "AIRFLOW_CONN_DEVICE": dbs.target.url,
         } | (variables or {})
         log = airflow.run_warm("dags", "test", dag_id, *options, **variables).stdout
-        with closing(sqlite3.connect(airflow.folder / "airflow.db")) as metadata:
+        with closing(sqlite3.connect(metadata_file)) as metadata:
             newest = "SELECT run_id, state FROM dag_run WHERE dag_id = ? ORDER BY id DESC"
             run_id, state = metadata.execute(newest, [dag_id]).fetchone() or pytest.fail(log)
             tasks = (
                 "SELECT task_id || coalesce(' ' || rendered_map_index, ''), state FROM task_instance WHERE run_id = ?"
             )
             states = dict(metadata.execute(tasks, [run_id]))
-            # The table's name depends on Airflow's version.
             dump = list(metadata.iterdump())
-            xcoms = "".join(line for line in dump if line.startswith('INSERT INTO "xcom'))
+        # The table's name and its tie to a run depend on Airflow's version. No two runs' rows are equal.
+        xcoms = "".join(line for line in dump if line.startswith('INSERT INTO "xcom') and line not in earlier)
+        earlier.update(dump)
+        for database in (dbs.source, dbs.target):
+            assert database.cluster.password not in "".join(dump)
         folder = max((report.parent for report in output.glob("*/*/report.html")), default=None)
         return DagRun(state, states, xcoms, "".join(dump), log, folder)
 

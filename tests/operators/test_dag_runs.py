@@ -30,6 +30,14 @@ def test_the_run_follows_the_verdict(run_dag, dbs, dag_id, change, state, verdic
         assert secret not in run.xcoms + run.log
 
 
+def test_each_run_has_its_own_xcoms(run_dag, dbs):
+    """Otherwise a check on `xcoms` could be met by an earlier run."""
+    dbs.load(TWO_TABLES)
+    first, second = (run_dag("single", tables=[{"source_table": table}]) for table in "ab")
+    assert [run.summary["run_id"] in second.xcoms for run in (first, second)] == [False, True]
+    assert [run.metadata.count('INSERT INTO "dag_run" ') for run in (first, second)] == [1, 2]
+
+
 def test_wired_by_hand_only_the_report_fails(run_dag, dbs):
     dbs.load(TWO_TABLES, target="INSERT INTO b VALUES (1)")
     run = run_dag("by_hand", tables=[{"source_table": "public.*"}], strict=True)
