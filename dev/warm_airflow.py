@@ -23,7 +23,6 @@ _MODULES = (
     "airflow.providers.postgres.hooks.postgres",
     "airflow.sdk.execution_time.task_runner",
     "alembic.runtime.environment",
-    "duckdb",
     "psycopg",
 )
 
