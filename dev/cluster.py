@@ -84,7 +84,9 @@ class Cluster:
             return cursor.fetchall() if cursor.description is not None else []
 
     def create_database(self, name: str, options: str = "") -> None:
-        self.execute(f"CREATE DATABASE {sql.Identifier(name).as_string()} {options}")
+        # From Postgres 15 on, the default writes the whole template to the WAL, which is slower without fsync.
+        strategy = "STRATEGY FILE_COPY" if int((self.folder / "data/PG_VERSION").read_text()) >= 15 else ""
+        self.execute(f"CREATE DATABASE {sql.Identifier(name).as_string()} {options} {strategy}")
 
     def run(self, program: str, *arguments: str) -> None:
         """Runs one of Postgres' programs in the cluster's folder, as the cluster's owner."""
