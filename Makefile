@@ -2,21 +2,25 @@ PYTHON ?= python3
 OLDEST_PYTHON ?= 3.10
 NEWEST_PYTHON ?= 3.14
 BIN := .venv/bin
+PYTEST := -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: demo test test-distributed test-oldest test-newest lint bench schema
+.PHONY: demo test test-full test-distributed test-oldest test-newest lint bench schema
 
 demo: .venv/installed
 	@$(BIN)/python -m dev.demo
 
 test: lint
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	$(BIN)/python $(PYTEST) -m 'not full' $(ARGS)
+
+test-full: .venv/installed
+	$(BIN)/python $(PYTEST) -m full $(ARGS)
 
 test-distributed: .work/distributed/installed
 	.work/distributed/bin/python -m pytest --override-ini=addopts=--import-mode=importlib --timeout=900 tests/distributed
 
 # The lowest version of each dependency on Python 3.10, and the highest on the newest Python that Airflow supports.
 test-oldest test-newest: test-%: .work/%/installed
-	.work/$*/bin/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
+	.work/$*/bin/python $(PYTEST) $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 import os
 import tempfile
+from collections import Counter
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -13,6 +14,33 @@ from tests.harness import Database, Databases, Fleet
 # Some tests import Airflow, which would otherwise read and write the user's own folder.
 _AIRFLOW_HOME = tempfile.TemporaryDirectory(prefix="pgreconcile-airflow-")
 os.environ["AIRFLOW_HOME"] = _AIRFLOW_HOME.name
+
+_SWEEPS = {"test_under_every_strategy", "test_each_comparison_case_arrives_exactly_or_is_accounted_for"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
+def pytest_collection_modifyitems(items):
+    """`make test` takes every sixth run of a test that has a parameter `seed`, and of the sweeps over all cases."""
+    seen = Counter()
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        name = getattr(item, "originalname", None)
+        if isinstance(parameters.get("seed"), int):
+            number = parameters["seed"]
+        elif name in _SWEEPS:
+            number = seen[name]
+            seen[name] += 1
+        else:
+            continue
+        if number % 6:
+            item.add_marker(pytest.mark.full)
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait for a timeout, a lock or a sensor."""
+    workers = yield
+    return workers if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ else workers + 1
 
 
 @pytest.fixture(scope="session")
@@ -67,8 +95,12 @@ def make_fleet(dbs):
         yield make
 
 
-@pytest.fixture(params=[(OLDEST, NEWEST), (NEWEST, OLDEST)], ids=lambda versions: "{}-to-{}".format(*versions))
+@pytest.fixture(
+    params=[(OLDEST, NEWEST), pytest.param((NEWEST, OLDEST), marks=pytest.mark.full)],
+    ids=lambda versions: "{}-to-{}".format(*versions),
+)
 def versions(request):
+    """`make test` keeps one direction, since many of these tests have no twin on a single version."""
     return request.param
 
 

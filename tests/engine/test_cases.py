@@ -36,12 +36,19 @@ def check(dbs, case, strategy):
 
 
 @every_case
+def test_under_the_default_strategy(make_databases, case):
+    dbs = make_databases(options=options(case)).load(case.get("both"), case.get("source"), case.get("target"))
+    check(dbs, case, "default")
+
+
+@every_case
 def test_under_every_strategy(make_databases, case):
     dbs = make_databases(options=options(case)).load(case.get("both"), case.get("source"), case.get("target"))
     results = {strategy: check(dbs, case, strategy) for strategy in STRATEGIES}
     assert results == dict.fromkeys(STRATEGIES, results["default"])
 
 
+@pytest.mark.full
 @every_case
 def test_between_oldest_and_newest_postgres(make_databases, versions, case):
     dbs = make_databases(versions, options(case))
