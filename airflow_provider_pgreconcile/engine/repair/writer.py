@@ -24,6 +24,8 @@ from .transaction import Transaction
 
 # Classes of error that one row can cause: its data, a constraint, a trigger, a size.
 _OF_A_ROW = ("09", "22", "23", "27", "38", "39", "44", "54")
+# Any other that a function meets is the row's too, but for these: the link, rights, locks, cancels and the server.
+_NEVER_OF_A_ROW = ("08", "25", "28", "40", "42501", "53", "55P03", "57", "58", "72", "F0", "XX")
 _MOST_FAILURES_IN_A_ROW = 1000
 
 
@@ -92,8 +94,9 @@ def _reason(error: psycopg.Error | RowRefusedError) -> str | None:
         return str(error)
     if was_raised_by_a_function(error):
         return SWALLOWED
-    if not (error.sqlstate or "").startswith(_OF_A_ROW):
-        return None
+    if not (state := error.sqlstate or "08").startswith(_OF_A_ROW):
+        is_the_rows = error.diag.context and not state.startswith(_NEVER_OF_A_ROW)
+        return f"{name_of_error(error)} in a trigger or a function" if is_the_rows else None
     subject = error.diag.constraint_name or error.diag.column_name
     return name_of_error(error) + (f" on {subject}" if subject else "")
 
