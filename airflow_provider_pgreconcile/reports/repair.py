@@ -57,6 +57,8 @@ def _table_lines(table: TableRepair, applied: bool, with_keys: bool) -> Iterator
         yield f"Of the deletes, {table.unsynced_deleted:,} may be new rows that have not yet synced."
     if table.altered_by_triggers:
         yield f"Triggers changed {table.altered_by_triggers:,} of them, which therefore differ from what was sent."
+    for name, count in table.overridden_by_triggers.items():
+        yield f"Triggers changed the {name} that was sent in {count:,} row(s). With --triggers off it is kept as sent."
     for verb, counts in (("inserted", table.inserted_by_triggers), ("updated or deleted", table.changed_by_triggers)):
         for name, count in counts.items():
             yield f"Triggers {verb} {count:,} row(s) in {name}. Undo cannot take that back."

@@ -53,6 +53,7 @@ class TableRepair(Record):
     unsynced_deleted: int = 0
     changed_side_unknown: int = 0
     altered_by_triggers: int = 0
+    overridden_by_triggers: dict[str, int] = {}  # by uncompared column: rows that do not hold what was sent
     inserted_by_triggers: dict[str, int] = {}  # by table
     changed_by_triggers: dict[str, int] = {}  # updated or deleted
     examples: list[RowNote] = Field(default=[], exclude=True)  # keys are row values

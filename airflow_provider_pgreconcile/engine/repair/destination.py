@@ -18,10 +18,28 @@ _NAME = """(SELECT ARRAY[nspname::text, relname::text] FROM pg_class r JOIN pg_n
             WHERE r.oid = coalesce(pg_partition_root({oid}), {oid}))"""
 _COLUMNS = """ARRAY(SELECT attname::text FROM unnest({numbers}) WITH ORDINALITY k (attnum, position)
                     JOIN pg_attribute a ON (a.attrelid, a.attnum) = ({oid}, k.attnum) ORDER BY position)"""
+# It makes a domain its base type, since an enum's operators take no domain. The planner drops it, so indexes serve.
+_PLAIN = "(CASE WHEN true THEN {} END)"
+_CAST = "(SELECT format('::%s.%I', typnamespace::regnamespace, typname) FROM pg_type WHERE oid = {} AND typtype <> 'p')"
+# As the foreign key itself compares: by its own operators, and in the parent's collation.
+_REFERRING = f"""
+SELECT format('%s %s.%I "the child" WHERE %s', CASE relkind WHEN 'r' THEN 'ONLY' END, relnamespace::regnamespace,
+    relname, string_agg(format(
+        '{_PLAIN.format('"the parent".%I')}%s OPERATOR(%s.%s) {_PLAIN.format('"the child".%I')}%s%s',
+        p.attname, {_CAST.format("oprleft")}, oprnamespace::regnamespace, oprname,
+        f.attname, {_CAST.format("oprright")},
+        (SELECT format(' COLLATE %s.%I', collnamespace::regnamespace, collname) FROM pg_collation
+         WHERE oid = p.attcollation AND oid <> f.attcollation)), ' AND '))
+FROM pg_class r, unnest(confkey, conkey, conpfeqop) k (parent, child, equal), pg_attribute p, pg_attribute f,
+     pg_operator o
+WHERE (r.oid, o.oid, p.attrelid, p.attnum, f.attrelid, f.attnum) = (conrelid, equal, confrelid, parent, conrelid, child)
+GROUP BY relkind, relnamespace, relname HAVING has_schema_privilege(relnamespace, 'USAGE')
+AND has_table_privilege(conrelid, 'SELECT') AND NOT row_security_active(conrelid)"""
 _FOREIGN_KEYS_QUERY = f"""
 SELECT {_NAME.format(oid="conrelid")}, {_COLUMNS.format(numbers="conkey", oid="conrelid")},
        {_NAME.format(oid="confrelid")}, {_COLUMNS.format(numbers="confkey", oid="confrelid")},
-       confdeltype IN ('c', 'n', 'd'), confupdtype IN ('c', 'n', 'd')
+       confdeltype IN ('c', 'n', 'd'), confupdtype IN ('c', 'n', 'd'),
+       CASE WHEN ARRAY[confdeltype, confupdtype] && '{{c,n,d}}' THEN ({_REFERRING}) END
 FROM pg_constraint WHERE contype = 'f' AND conparentid = 0"""
 # Those of a table `c` and its partitions, other than the ones behind foreign keys and unique constraints.
 USER_TRIGGERS = f"""pg_trigger g WHERE tgrelid IN {FAMILY.format(table="c.oid")}
@@ -53,6 +71,7 @@ class ForeignKey:
     referenced: list[str]
     acts_on_delete: bool  # it deletes or changes the child's rows
     acts_on_update: bool
+    referring: str | None  # `"the child" WHERE` it refers to `"the parent"`, if it acts and the role sees all its rows
 
 
 @dataclass(frozen=True)
@@ -144,6 +163,11 @@ class Destination:
     def line(self, names: Iterable[str] | None = None) -> str:
         return line_sql(self.fields(self.columns if names is None else names))
 
+    def text(self, name: str, sent: str | None = None) -> str:
+        """SQL for how a column prints or, given SQL for a text of it, would print."""
+        sql = self._exactly(self.cast(sent, name) if sent else self.column(name), name)
+        return f'(CASE WHEN num_nulls({sql}) = 0 THEN concat({sql}) COLLATE "C" END)'
+
     def line_from(self, texts: Mapping[str, str]) -> str:
         """The line that these columns would have, given SQL for a text of each."""
         return line_sql(self._exactly(self.cast(text, name), name) for name, text in texts.items())
@@ -151,8 +175,10 @@ class Destination:
     def holds(self, texts: Mapping[str, str]) -> str:
         """A condition for the rows with these values, which the key's index serves if it can."""
         if self.is_unique and texts.keys() == set(self.key):
-            equal = (f"{self.column(n)} {self._equalities[n]} {self.cast(text, n)}" for n, text in texts.items())
-            return " AND ".join(equal)
+            return " AND ".join(
+                f"{_PLAIN.format(self.column(name))} {self._equalities[name]} {_PLAIN.format(self.cast(text, name))}"
+                for name, text in texts.items()
+            )
         return f"{self.line(texts)} = {self.line_from(texts)}"  # they may be NULL, or of a type without equality
 
     def positions(self, names: Collection[str]) -> list[int]:

@@ -9,11 +9,12 @@ from ..model import Action, Side, Triggers
 from ..postgres.session import PRINTING, set_locally
 from ..sqltext import quote_name, quote_text
 from .changes import Change, TablePlan
-from .effects import ALTERED, MARK, SWALLOWED, code_block, side_effects, switch_triggers_off, switch_triggers_on
-from .lines import checksum, line_sql, pick, values_of
+from .effects import MARK, SWALLOWED, code_block, dollar_quoted, switch_triggers_off, switch_triggers_on
+from .lines import checksum, pick, values_of
 from .order import steps
-from .proof import LOST, OUTSIDE
-from .statements import move_sequence
+from .proof import Checks
+from .statements import move_sequence, write_statement
+from .transaction import AS_AUDITOR, SENT, as_application, sent_texts
 
 _OPENING = f"""\
 -- Written by pgreconcile. It changes a row only if that row is as it was when this script was made.
@@ -23,7 +24,7 @@ SET client_encoding = 'UTF8';
 SET standard_conforming_strings = on;
 BEGIN ISOLATION LEVEL REPEATABLE READ;
 {set_locally(PRINTING | {"row_security": "off"})};
--- Keys may wait for the end, but a trigger must fire while its row is checked.
+-- Keys may wait for the end, but a trigger must fire while its batch is checked.
 SET CONSTRAINTS ALL IMMEDIATE;
 DO $$DECLARE name text; BEGIN
   FOR name IN SELECT format('%s.%I', connamespace::regnamespace, conname) FROM pg_constraint
@@ -31,8 +32,6 @@ DO $$DECLARE name text; BEGIN
   LOOP EXECUTE format('SET CONSTRAINTS %s DEFERRED', name); END LOOP;
 END$$;
 """
-_ROW, _OLD, _WRITE, _NEW = map(quote_name, ("the row", "the old row", "the write", "the new row"))
-_WRITTEN, _REWRITTEN, _FAULT = map(quote_name, ("rows written", "rows rewritten", "the fault"))
 
 
 def script_for(plans: Sequence[TablePlan], statements: Mapping[str, Sequence[str]]) -> Iterator[str]:
@@ -79,7 +78,7 @@ def _step(plan: TablePlan, action: Action, freed: set[int | None], waits: bool) 
 
 
 class _Block:
-    """A loop over the rows of a batch, which writes and proves each as a repair does."""
+    """Lists the rows of a batch, and runs the statements with which a repair writes and proves it."""
 
     def __init__(self, plan: TablePlan, action: Action, batch: list[Change]) -> None:
         self._plan = plan
@@ -87,32 +86,22 @@ class _Block:
         self._action = action
         self._batch = batch
         self._columns = () if action is Action.DELETE else batch[0].columns
-        self._sent = {name: f"{_ROW}.column{n}" for n, name in enumerate(self._columns, start=1)}
-        # After the values, a row lists what finds its old version, or else the key that the audit knows it by.
-        self._rest = len(self._columns) + 1
 
     def body(self) -> str:
-        effects = side_effects(self._to, self._plan.triggers, self._action, self._columns, _WRITTEN, _REWRITTEN)
-        rows = ",\n".join(f"    ({', '.join(map(_literal, self._listed(change)))})" for change in self._batch)
-        loop = "\n    ".join([*self._find(), *self._write(), *self._read_back()])
+        rows = ",\n".join(f"    [{', '.join(map(_literal, self._listed(change)))}]" for change in self._batch)
+        # After the values, a row lists what finds its old version, or else the key that the audit knows it by.
         rest = ["the key"] * bool(self._plan.derived_key)
         if self._action is not Action.INSERT:
             rest = [*(f"the old {name}" for name in self._to.identity), "a checksum of the old row"]
+        statements = "\n  ".join(self._statements())
         return f"""
-#variable_conflict use_column
 DECLARE
-  {_ROW} record; {_OLD} record; {_WRITE} record; {_NEW} record;
-  {_WRITTEN} int := 0; {_REWRITTEN} int := 0; {_FAULT} text;
-BEGIN
-  PERFORM {MARK};
-  FOR {_ROW} IN VALUES  -- {", ".join([*self._columns, *rest])!a}
+  sent jsonb := to_jsonb(ARRAY[  -- {", ".join([*self._columns, *rest])!a}
 {rows}
-  LOOP
-    {loop}
-    {_WRITTEN} := {_WRITTEN} + 1;
-  END LOOP;
-  SELECT fault INTO {_FAULT} FROM ({effects}) effects WHERE fault IS NOT NULL;
-  {self._stop_if(f"{_FAULT} IS NOT NULL", _FAULT)}
+  ]::text[]);
+  places text[]; one text; returned text[] := '{{}}'; rewritten int8 := 0; stamped text[]; fault text;
+BEGIN
+  {statements}
 END"""
 
     def _listed(self, change: Change) -> list[str | None]:
@@ -122,69 +111,54 @@ END"""
         identity = values_of(pick(change.before, self._to.positions(self._to.identity)))
         return [*values, *identity, checksum(change.before).decode()]
 
-    def _find(self) -> Iterator[str]:
-        """Passes over a row that is no longer as it was."""
-        to, sent = self._to, self._sent
+    def _statements(self) -> Iterator[str]:
+        plan, action = self._plan, self._action
+        checks = Checks(plan, action, self._columns)
+        yield f"{_execute(self._still_due())} INTO sent, places USING sent;"
+        yield "IF sent IS NULL THEN RETURN; END IF;"
+        if notes := checks.notes():
+            yield f"{_execute(notes)} USING places;"
+        yield f"PERFORM {MARK};"
+        yield f"{as_application(plan.reads_in_any_zone)};"
+        write = _execute(write_statement(self._to, action, self._columns))
+        yield f"FOR one IN {write} USING {'places' if action is Action.DELETE else 'sent, places'}"
+        yield "LOOP returned := array_append(returned, one); END LOOP;"
+        yield f"{AS_AUDITOR};"
+        yield self._check(f"SELECT '{SWALLOWED}' WHERE $1", "cardinality(returned) <> jsonb_array_length(sent)")
+        if action is not Action.DELETE:
+            yield self._check(checks.whereabouts(), "returned::jsonb[]", "places", "rewritten")
+            yield self._check(checks.read_back(), "sent, places", "stamped")
+            warning = f"Triggers changed what was sent to {plan.account.about.table}, which --triggers off avoids: "
+            names = "(SELECT string_agg(DISTINCT name, ', ') FROM unnest(stamped) name)"
+            yield f"IF stamped <> '{{}}' THEN RAISE WARNING USING MESSAGE = {quote_text(warning)} || {names}; END IF;"
+        yield self._check(checks.side_effects(), "cardinality(returned), rewritten")
+        if action is not Action.DELETE and (in_sight := checks.in_sight()):
+            yield self._check(in_sight, "sent, places")
+
+    def _still_due(self) -> str:
+        """The listed rows that are still as they were, and their places."""
+        to, sent = self._to, sent_texts(self._columns)
         if self._action is Action.INSERT:
             # Where the key is not written, all that is stands in for it.
             has_key = sent.keys() >= set(to.key)
             holds = to.holds({name: sent[name] for name in to.key} if has_key else sent)
             rows = f"FROM {to.sql} WHERE {holds}" if has_key and to.is_unique else to.clauses([holds])
-            yield f"CONTINUE WHEN EXISTS (SELECT {rows});"
-            return
-        holds = to.holds({name: f"{_ROW}.column{n}" for n, name in enumerate(to.identity, start=self._rest)})
-        unchanged = f"md5({to.line()}) = {_ROW}.column{self._rest + len(to.identity)}"
-        kept = (f"{to.line([name])} AS kept{n}" for n, name in enumerate(self._kept))
-        selected = ", ".join([to.column("ctid"), to.column("tableoid"), *kept])
-        yield f"SELECT {selected} INTO {_OLD} FROM {to.sql} WHERE {holds} AND {unchanged} FOR UPDATE;"
-        yield "CONTINUE WHEN NOT FOUND;"
+            return f"SELECT jsonb_agg(sent ORDER BY n), NULL FROM {SENT} WHERE NOT EXISTS (SELECT {rows})"
+        holds = to.holds({name: f'"the rows".sent ->> {n}' for n, name in enumerate(to.identity, start=len(sent))})
+        return f"""
+    SELECT jsonb_agg(sent ORDER BY n), array_agg(place ORDER BY n) FROM (SELECT DISTINCT ON (n) * FROM (
+        SELECT "the rows".*, {to.place} AS place FROM {SENT}, {to.sql}
+        WHERE {holds} AND md5({to.line()}) = "the rows".sent ->> -1
+        FOR UPDATE OF {quote_name(to.table.name.table)}) locked) once"""
 
-    def _write(self) -> Iterator[str]:
-        to = self._to
-        values = {quote_name(name): to.cast(text, name) for name, text in self._sent.items()}
-        is_old = f"{to.column('ctid')} = {_OLD}.ctid AND {to.column('tableoid')} = {_OLD}.tableoid"
-        statement = {
-            Action.INSERT: f"INSERT INTO {to.sql} ({', '.join(values)}) OVERRIDING SYSTEM VALUE "
-            f"VALUES ({', '.join(values.values())})",
-            Action.UPDATE: f"UPDATE {to.sql} SET {', '.join(map(' = '.join, values.items()))} WHERE {is_old}",
-            Action.DELETE: f"DELETE FROM {to.sql} WHERE {is_old}",
-        }[self._action]
-        key = ", ".join(f"({field})::text AS key{n}" for n, field in enumerate(to.fields(to.identity)))
-        yield from ["SET LOCAL TimeZone TO DEFAULT;"] * self._plan.reads_in_any_zone
-        yield f"{statement}\n      RETURNING {to.place} AS place, {key} INTO {_WRITE};"
-        yield "SET LOCAL TimeZone TO 'UTC';"
-        yield self._stop_if(f"{_WRITE}.place IS NULL", quote_text(SWALLOWED))
-
-    def _read_back(self) -> Iterator[str]:
-        if self._action is Action.DELETE:
-            return
-        to, plan = self._to, self._plan
-        expected = {name: to.line_from({name: text}) for name, text in self._sent.items() if name in plan.compared}
-        expected |= {name: f"{_OLD}.kept{n}" for n, name in enumerate(self._kept)}
-        altered = "".join(
-            f"WHEN {to.line([name])} <> {line} THEN {quote_text(name)} " for name, line in expected.items()
-        )
-        is_it = [to.holds({name: f"{_WRITE}.key{n}" for n, name in enumerate(to.identity)}), to.is_just_written]
-        yield f"""SELECT count(*), min({to.place}) AS place, min(CASE WHEN false THEN '' {altered}END) AS altered
-      INTO {_NEW} FROM {to.sql} WHERE {" AND ".join(is_it)};"""
-        yield self._stop_if(f"{_NEW}.count <> 1", quote_text(LOST))
-        if plan.triggers is not Triggers.ON:
-            yield self._stop_if(f"{_NEW}.altered IS NOT NULL", f"format({quote_text(ALTERED)}, {_NEW}.altered)")
-        if key := plan.derived_key if self._action is Action.INSERT else None:
-            is_it.append(f"{line_sql(key)} = convert_to({_ROW}.column{self._rest}, 'UTF8')")
-        if to.within or key:
-            yield self._stop_if(f"NOT EXISTS (SELECT {to.clauses(is_it, deleted=False)})", quote_text(OUTSIDE))
-        yield f"{_REWRITTEN} := {_REWRITTEN} + ({_NEW}.place <> {_WRITE}.place)::int;"
-
-    @property
-    def _kept(self) -> list[str]:
-        """The compared columns that an update must leave as they are."""
-        unwritten = (name for name in self._to.columns if name not in self._columns)
-        return [name for name in unwritten if name in self._plan.compared and self._action is Action.UPDATE]
-
-    def _stop_if(self, condition: str, reason: str) -> str:
+    def _check(self, query: str, arguments: str, *results: str) -> str:
         opening = quote_text(f"Cannot {self._action} a row of {self._plan.account.about.table}: ")
-        return f"IF ({condition}) THEN RAISE USING MESSAGE = {opening} || {reason}; END IF;"
+        return f"""{_execute(query)} INTO {", ".join(["fault", *results])} USING {arguments};
+  IF fault IS NOT NULL THEN RAISE USING MESSAGE = {opening} || fault; END IF;"""
+
+
+def _execute(statement: str) -> str:
+    return f"EXECUTE {dollar_quoted(statement, 'sql')}"
 
 
 def _literal(value: str | None) -> str:

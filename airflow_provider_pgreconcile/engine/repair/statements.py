@@ -11,12 +11,12 @@ from ..model import Action
 from ..postgres import sequences
 from ..sqltext import quote_name, quote_text
 from .changes import Change, TablePlan
-from .destination import wanted_places
+from .destination import Destination, wanted_places
 from .effects import SWALLOWED
 from .journal import Journal
 from .lines import pick_each
 from .proof import Proof, RowRefusedError
-from .transaction import SENT, Transaction, as_json, sent_texts
+from .transaction import AS_AUDITOR, SENT, Transaction, as_application, as_json, sent_texts
 
 
 @dataclass
@@ -68,17 +68,14 @@ class Statements:
         if not batch:
             return outcome
         proof = Proof(self._transaction, self._plan, action, batch)
-        statement, *parameters = {
-            Action.INSERT: self._insert,
-            Action.UPDATE: self._update,
-            Action.DELETE: self._delete,
-        }[action](batch)
-        with self._transaction.in_own_time_zone(self._plan.reads_in_any_zone):
-            returned = self._run(str(statement), *parameters)
-            self._run("SET CONSTRAINTS ALL IMMEDIATE")  # a trigger may have deferred them again
+        sent = "" if action is Action.DELETE else as_json(change.values for change in batch)
+        parameters = [*[sent] * (action is not Action.DELETE), *[_places(batch)] * (action is not Action.INSERT)]
+        self._run(as_application(self._plan.reads_in_any_zone))
+        returned = self._run(write_statement(self._to, action, batch[0].columns), *parameters)
+        self._run(f"SET CONSTRAINTS ALL IMMEDIATE; {AS_AUDITOR}")  # a trigger may have deferred them again
         if len(returned) != len(batch):
             raise RowRefusedError(SWALLOWED)
-        lines, effects = proof.of_write([row[1:] for row in sorted(returned, key=lambda row: row[0])])
+        lines, effects = proof.of_write(sent, [row for (row,) in returned])
         journal = Journal.encode(self._plan, [change.before for change in batch], lines, action)
         outcome.add(Outcome(batch, [journal], transactions=self._transaction.ids(), effects=effects))
         return outcome
@@ -87,32 +84,6 @@ class Statements:
         for counter in self._to.counters:
             if statement := move_sequence(counter, written):
                 self._run(statement)
-
-    def _insert(self, batch: list[Change]) -> tuple[object, ...]:
-        """It cannot return a row's number, but it returns the rows in order, or else they fail their proof."""
-        statement = f"""
-            INSERT INTO {self._to.sql} ({_listed(batch[0].columns)}) OVERRIDING SYSTEM VALUE
-            SELECT {", ".join(self._sent(batch).values())} FROM {SENT} ORDER BY n RETURNING 0, {self._whereabouts}"""
-        return statement, as_json(change.values for change in batch)
-
-    def _update(self, batch: list[Change]) -> tuple[object, ...]:
-        assignments = ", ".join(f"{quote_name(name)} = {value}" for name, value in self._sent(batch).items())
-        statement = f"""
-            UPDATE {self._to.sql} SET {assignments}
-            FROM {SENT} JOIN {wanted_places("$2")} USING (n) WHERE {self._to.is_at_place}
-            RETURNING "the rows".n, {self._whereabouts}"""
-        return statement, as_json(change.values for change in batch), _places(batch)
-
-    def _delete(self, batch: list[Change]) -> tuple[object, ...]:
-        statement = f"DELETE FROM {self._to.sql} USING {wanted_places('$1')} WHERE {self._to.is_at_place} RETURNING 0"
-        return statement, _places(batch)
-
-    @property
-    def _whereabouts(self) -> str:
-        return f"{self._to.place}, {self._to.line(self._to.identity)}"
-
-    def _sent(self, batch: list[Change]) -> dict[str, str]:
-        return {name: self._to.cast(text, name) for name, text in sent_texts(batch[0].columns).items()}
 
     def _lock_unchanged(self, batch: list[Change], outcome: Outcome) -> list[Change]:
         statement = f"""
@@ -142,6 +113,26 @@ class Statements:
         # For now: the row that holds the key may be one that is to be deleted.
         outcome.failed += [(batch[n - 1], self._plan.key_is_taken) for n in sorted(taken)]
         return _without(batch, taken)
+
+
+def write_statement(to: Destination, action: Action, columns: Sequence[str]) -> str:
+    """Takes the rows to send, unless it deletes, and then their places, unless it inserts.
+
+    For `Checks.whereabouts`, it returns each row's number, place and identity.
+    """
+    if action is Action.DELETE:
+        return f"DELETE FROM {to.sql} USING {wanted_places('$1')} WHERE {to.is_at_place} RETURNING 'null'::text"
+    sent = {quote_name(name): to.cast(text, name) for name, text in sent_texts(columns).items()}
+    whereabouts = ", ".join([to.place, *map(to.text, to.identity)])
+    if action is Action.INSERT:  # it cannot return a number, but returns the rows in order, or they fail their proof
+        return f"""
+    INSERT INTO {to.sql} ({_listed(columns)}) OVERRIDING SYSTEM VALUE
+    SELECT {", ".join(sent.values())} FROM {SENT} ORDER BY n
+    RETURNING to_json(ARRAY['0', {whereabouts}])::text"""
+    return f"""
+    UPDATE {to.sql} SET {", ".join(map(" = ".join, sent.items()))}
+    FROM {SENT} JOIN {wanted_places("$2")} USING (n) WHERE {to.is_at_place}
+    RETURNING to_json(ARRAY["the rows".n::text, {whereabouts}])::text"""
 
 
 def move_sequence(counter: sequences.Counter, written: Sequence[Change]) -> str | None:

@@ -14,6 +14,13 @@ from ..postgres.session import Session
 from .lines import values_of
 
 SENT = 'jsonb_array_elements($1::jsonb) WITH ORDINALITY "the rows" (sent, n)'
+# Our own reads must fail rather than miss a row that a policy hides. After an error, the savepoint restores these.
+AS_AUDITOR = "SET LOCAL TimeZone TO 'UTC'; SET LOCAL row_security = off"
+
+
+def as_application(in_own_time_zone: bool) -> str:
+    """Settings for a write, under which its defaults and triggers do what they do for any other."""
+    return "SET LOCAL row_security = on" + "; SET LOCAL TimeZone TO DEFAULT" * in_own_time_zone
 
 
 class Transaction:
@@ -48,14 +55,6 @@ class Transaction:
 
     def savepoint(self) -> AbstractContextManager[object]:
         return self._connection.transaction()
-
-    @contextmanager
-    def in_own_time_zone(self, may: bool) -> Iterator[None]:
-        """The database's own, for defaults and triggers. After an error, the savepoint restores UTC."""
-        if may:
-            self.run("SET LOCAL TimeZone TO DEFAULT")
-        yield
-        self.run("SET LOCAL TimeZone TO 'UTC'")
 
     def ids(self) -> list[int]:
         """No function gives the id of a subtransaction, but it holds a lock on that."""
