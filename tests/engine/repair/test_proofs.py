@@ -212,6 +212,152 @@ def test_a_trigger_that_is_added_after_the_plan_is_caught(dbs, command, monkeypa
     assert (command("sync", "--apply").tables[0]["written"], dbs.target.sql("TABLE other")) == ({"insert": 2}, [(1, 0)])
 
 
+@pytest.fixture(params=["apply", "script"])
+def mirror(request, dbs, command):
+    """Mirrors by a repair or by its script, and returns why a row was not written."""
+
+    def write(*options, url=None):
+        if request.param == "apply":
+            [done] = command("sync", *MIRROR, *options).tables
+            return done["error"] or " ".join(done["skipped"])
+        command("sync", "--mode", "mirror", "--sql-output", "fix.sql", *options)
+        try:
+            with psycopg.connect(url or dbs.target.url, autocommit=True) as connection:
+                connection.execute((dbs.folder / "fix.sql").read_bytes())
+        except psycopg.errors.RaiseException as error:
+            return error.diag.message_primary
+        return ""
+
+    return write
+
+
+def with_role(dbs, grant):
+    url = dbs.target.url_for_reader(grant)
+    dbs.config_file(databases={"source": {"url": dbs.source.url}, "target": {"url": url}})
+    return url
+
+
+def test_on_takes_no_update_of_a_parent_for_a_cascade(dbs, mirror):
+    dbs.load(
+        """CREATE TABLE t (id int PRIMARY KEY, p int REFERENCES t ON DELETE CASCADE, kids int);
+        INSERT INTO t VALUES (1, NULL, 1)""",
+        target="INSERT INTO t VALUES (2, 1, 1), (3, 2, 0)"
+        + trigger("AFTER DELETE", "UPDATE t SET kids = kids - 1 WHERE id = old.p"),
+    ).config_file(t(exclude_columns="kids"))
+    assert (mirror("--triggers", "on"), dbs.target.contents()) == ("", {"t": ["(1,,0)"]})
+
+
+@pytest.mark.parametrize("refers", [False, True])
+@pytest.mark.parametrize(
+    ("parent", "child", "action", "deed"),
+    [
+        ("text", "text", "CASCADE", "DELETE FROM c WHERE n = 1"),
+        ("char(3)", "text", "SET NULL", "UPDATE c SET n = 0"),
+        ('text COLLATE "C"', 'text COLLATE "POSIX"', "CASCADE", "UPDATE c SET n = 0"),
+    ],
+)
+def test_on_sees_a_cascade_only_where_a_row_refers(dbs, mirror, parent, child, action, deed, refers):
+    gone = "b " if parent == "char(3)" else "b"  # equal only by the key's own operator
+    dbs.load(
+        f"""CREATE TABLE t (id {parent} PRIMARY KEY); INSERT INTO t VALUES ('a');
+        CREATE TABLE c (id {child} REFERENCES t ON DELETE {action}, n int); INSERT INTO c VALUES ('a', 1)""",
+        target=f"INSERT INTO t VALUES ('b'); INSERT INTO c SELECT '{gone}', 2 WHERE {refers}"
+        + trigger("AFTER DELETE", deed),
+    ).config_file()
+    assert ("cascade to public.c" in mirror("--triggers", "on")) is refers
+    assert dbs.target.sql("SELECT count(*), (SELECT count(*) FROM c WHERE n > 0) FROM t") == [(1 + refers, 2 * refers)]
+
+
+@pytest.mark.parametrize("hidden", ["REVOKE ALL ON c FROM {role}", "ALTER TABLE c ENABLE ROW LEVEL SECURITY"])
+def test_on_refuses_a_cascade_to_rows_that_the_role_cannot_read(dbs, mirror, hidden):
+    child = "CREATE TABLE c (id int REFERENCES t ON DELETE CASCADE); INSERT INTO c VALUES (5)"
+    dbs.load(ROWS, "DELETE FROM t WHERE id = 5", child)
+    url = with_role(dbs, f"GRANT ALL ON t, c TO {{role}}; {hidden}")
+    assert "cascade to public.c" in mirror("--triggers", "on", url=url)
+    assert dbs.target.contents("c") == {"c": ["(5)"]}
+
+
+def test_a_deferred_trigger_sees_the_whole_batch(dbs, mirror):
+    balanced = trigger(AFTER, "IF (SELECT sum(amount) FROM t) <> 0 THEN RAISE 'unbalanced'; END IF", **DEFERRED)
+    dbs.load(
+        f"CREATE TABLE t (id int PRIMARY KEY, amount int); INSERT INTO t VALUES (1, 5), (2, -5){balanced}",
+        "UPDATE t SET amount = amount * 2; INSERT INTO t VALUES (3, 7), (4, -7)",
+    ).config_file()
+    assert (mirror(), dbs.target.contents()) == ("", dbs.source.contents())
+
+
+def test_a_trigger_may_log_into_a_table_with_row_security(dbs, mirror):
+    log = "ALTER TABLE log ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON log USING (true)"
+    dbs.load(f"{ROWS}; {OTHER}", target=f"{DIFFERENCES['insert']}; {log}" + trigger(AFTER, "INSERT INTO log SELECT 1"))
+    assert mirror(url=with_role(dbs, "GRANT ALL ON t, log TO {role}")) == ""
+    assert dbs.target.contents("t", "log") == dbs.source.contents() | {"log": ["(1)"] * 3}
+
+
+def test_two_later_stamps_are_named_as_a_cause(dbs, mirror):
+    stamps = (trigger("AFTER INSERT", f"UPDATE t SET w = '{name}' WHERE id = new.id", name) for name in "fg")
+    dbs.load(ROWS, target=DIFFERENCES["insert"] + "".join(stamps)).config_file(t(exclude_columns="w"))
+    assert "would update the row more than once" in mirror()
+
+
+def test_a_key_that_is_a_domain_over_an_enum(dbs, mirror):
+    dbs.load(
+        "CREATE TYPE e AS ENUM ('a', 'b', 'c'); CREATE DOMAIN d AS e; CREATE TABLE t (id d PRIMARY KEY, v int, w int)",
+        "INSERT INTO t VALUES ('a', 1), ('b', 1)",
+        "INSERT INTO t VALUES ('b', 0), ('c', 0)"
+        + trigger(f"{AFTER} OF v", "UPDATE t SET w = 7 WHERE id::e = new.id::e"),
+    ).config_file(t(exclude_columns="w"))
+    assert (mirror(), dbs.target.contents()) == ("", {"t": ["(a,1,7)", "(b,1,7)"]})
+
+
+def test_on_refuses_the_cascade_of_an_update(dbs, mirror):
+    dbs.load(
+        "CREATE TABLE t (id int PRIMARY KEY, v text UNIQUE); INSERT INTO t VALUES (1, 'a')",
+        "UPDATE t SET v = 'b'",
+        "CREATE TABLE c (v text REFERENCES t (v) ON UPDATE CASCADE); INSERT INTO c VALUES ('a')",
+    ).config_file()
+    assert "cascade to public.c" in mirror("--triggers", "on")
+    assert dbs.target.contents("t", "c") == {"t": ["(1,a)"], "c": ["(a)"]}
+
+
+def test_with_triggers_off_a_rule_is_blamed(dbs, mirror):
+    dbs.load(f"{ROWS}; {OTHER}", target=f"{DIFFERENCES['insert']}; CREATE RULE r AS ON INSERT TO t DO ALSO {BUMP}")
+    dbs.config_file(triggers="off")
+    assert "a rule would also change public.other; disable the rule, or set triggers to on" in mirror()
+
+
+@pytest.mark.parametrize(
+    ("deed", "code", "skipped"),
+    [
+        ("PERFORM (SELECT id FROM t)", 1, {"cardinality violation in a trigger or a function": 1}),
+        ("PERFORM FROM other", 2, {}),
+        ("PERFORM pg_cancel_backend(pg_backend_pid()), pg_sleep(5)", 2, {}),
+    ],
+)
+def test_an_error_in_a_trigger_is_its_rows_unless_it_is_the_sessions(dbs, command, deed, code, skipped):
+    dbs.load(f"{ROWS}; {OTHER}", target=DIFFERENCES["insert"] + trigger(BEFORE, for_row_2(deed)))
+    with_role(dbs, "GRANT ALL ON t TO {role}; REVOKE ALL ON other FROM {role}")
+    done = command("sync", "--apply")
+    assert (done.code, done.tables[0]["skipped"]) == (code, skipped)
+    assert done.tables[0]["written"] == ({"insert": 2} if skipped else {})
+
+
+def test_an_uncompared_column_that_comes_back_different_is_named(dbs, command):
+    rehash = trigger("BEFORE INSERT", "new.w = md5(new.w)")
+    dbs.load(ROWS, "DELETE FROM t WHERE id = 5", DIFFERENCES["insert"] + rehash)
+    dbs.config_file(t(exclude_columns="w", copy_columns="w"))
+    command("sync", "--sql-output", "fix.sql")
+    with psycopg.connect(dbs.target.url, autocommit=True) as connection:
+        warnings = []
+        connection.add_notice_handler(lambda notice: warnings.append(notice.message_primary))
+        connection.execute((dbs.folder / "fix.sql").read_text().replace("COMMIT;", "ROLLBACK;"))
+    assert warnings == ["Triggers changed what was sent to public.t, which --triggers off avoids: w"]
+
+    done = command("sync", *MIRROR)
+    assert (done.code, done.tables[0]["overridden_by_triggers"]) == (0, {"w": 3})
+    undone = command("undo", "--repair", done.id, "--apply")
+    assert "Triggers changed the w that was sent in 1 row(s). With --triggers off" in undone.out
+
+
 DECLARED = """'<?xml version="1.0" encoding="UTF-8"?>\n<a>{}</a>'"""
 
 
