@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import threading
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from ..errors import AuditError
 from ..model import TableName
 from ..sqltext import quote_text
+from .collations import stale_orders
 from .lineage import LINEAGE_QUERY, Lineage
 from .pool import Pool, again_if_lost
 from .serials import Serials, find_serials, serials_queries
@@ -30,7 +31,18 @@ RELATION_KINDS = {
     "I": "index",
     "c": "composite type",
 }
-USER_SCHEMA = "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
+USER_SCHEMA = "n.nspname !~ '^(pg|_timescaledb)_' AND n.nspname <> 'information_schema'"
+# Where an extension lists the tables whose rows it keeps in its own way, and a query for their oids.
+_MANAGED = {
+    "pg_catalog.pg_dist_partition": "SELECT logicalrelid::oid",  # Citus
+    "timescaledb_information.hypertables": """SELECT (
+        SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE (n.nspname, c.relname) = (hypertable_schema, hypertable_name))""",
+}
+_MANAGED_QUERY = f"""
+SELECT n.nspname::text, c.relname::text, c.oid <> root
+FROM ({{roots}}) roots (root), LATERAL {FAMILY.format(table="root")} family
+JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace"""
 
 # It runs before `search_path` is replaced. The hash is of four bytes and more, so byte order shows in it.
 _SERVER_QUERY = """
@@ -39,7 +51,9 @@ SELECT current_setting('server_version_num')::int / 10000, current_setting('serv
        concat(pg_postmaster_start_time(), ' ', current_database()),
        current_setting('max_parallel_workers_per_gather')::int,
        has_function_privilege('pg_control_system()', 'EXECUTE')
-       AND has_function_privilege('pg_control_checkpoint()', 'EXECUTE')
+       AND has_function_privilege('pg_control_checkpoint()', 'EXECUTE'),
+       ARRAY(SELECT concat(nspname, '.', relname) FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+             WHERE relname IN ('pg_dist_partition', 'hypertables'))
 """
 _QUALIFY_NAMES = "SELECT set_config('search_path', 'pg_catalog', true)"
 
@@ -59,25 +73,36 @@ LAYOUT = """(
     SELECT md5(string_agg(concat_ws(' ', attrelid::int8, attnum, attname, atttypid, atttypmod), ',' ORDER BY attnum))
     FROM pg_attribute WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped)"""
 
+# From Postgres 18 on, a column is marked even by a constraint that its rows have not been held to.
+_NOT_NULL = """a.attnotnull AND NOT EXISTS (
+    SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'n' AND conkey[1] = a.attnum AND NOT convalidated)"""
+
 _TABLES_QUERY = f"""
+WITH stale AS MATERIALIZED ({{stale}})
 SELECT n.nspname::text, c.relname::text, c.relkind::text, {LAYOUT.format(table="c.oid")},
     has_table_privilege(c.oid, 'SELECT'), size.rows::int8, size.bytes::int8, size.stored_here,
     array_to_json(ARRAY(
-        SELECT json_build_array(attname, atttypid, format_type(atttypid, atttypmod), attnotnull)
-        FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)),
+        SELECT json_build_array(attname, atttypid, format_type(atttypid, atttypmod), {_NOT_NULL})
+        FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)),
     array_to_json(ARRAY(
         SELECT json_build_array(array_agg(a.attname ORDER BY k.position), i.indisprimary,
-            bool_and(a.attnotnull) AND (c.relkind = 'p' OR size.members = 1),
-            bool_or(CASE WHEN NOT a.attnotnull THEN EXISTS (
+            bool_and({_NOT_NULL}) AND (c.relkind = 'p' OR size.members = 1) AND NOT EXISTS (
+                SELECT FROM stale WHERE index = i.indexrelid OR index IS NULL AND relation = ANY (size.oids)),
+            bool_or(CASE WHEN NOT ({_NOT_NULL}) THEN EXISTS (
                 SELECT FROM pg_stats WHERE (schemaname, tablename, attname) = (n.nspname, c.relname, a.attname)
                 AND null_frac > 0) ELSE false END))
         FROM pg_index i, unnest(i.indkey::int2[]) WITH ORDINALITY k (attnum, position)
         JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.attnum
         WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL
           AND k.position <= i.indnkeyatts
-        GROUP BY i.indexrelid, i.indisprimary))
+        GROUP BY i.indexrelid, i.indisprimary)),
+    ARRAY(SELECT coalesce('index ' || index::regclass, 'partition key of ' || relation::regclass) COLLATE "C"
+          FROM stale WHERE relation = ANY (size.oids) AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = index)
+          ORDER BY 1),
+    EXISTS (TABLE stale)
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace, LATERAL (
-    SELECT count(*) AS members, bool_and(m.relkind IN ('r', 'p', 'm')) AS stored_here,
+    SELECT count(*) AS members, array_agg(m.oid) AS oids,
+           bool_and(m.relkind = 'p' OR m.relam = (SELECT oid FROM pg_am WHERE amname = 'heap')) AS stored_here,
            coalesce(sum(greatest(m.reltuples, 0)) FILTER (WHERE m.relkind <> 'p'), 0) AS rows,
            sum(greatest(m.relpages, 0) + coalesce(toast.relpages, 0)) * current_setting('block_size')::int AS bytes
     FROM {FAMILY.format(table="c.oid")} family
@@ -96,6 +121,7 @@ class Server:
     identity: str
     parallel_workers: int
     may_read_control_data: bool
+    extension_catalogs: list[str]
 
 
 @dataclass(frozen=True)
@@ -155,7 +181,11 @@ class Catalog:
         # Any other name might not exist in the server's encoding, and would fail the query for all tables.
         plain = [name for name in sorted(named) if name.isascii()]
         [rows] = self.read(_RELATIONS_QUERY.format(named=json_literal(plain), any_beyond_ascii=len(plain) < len(named)))
-        return [Relation(TableName(schema, name), kind, matched) for schema, name, kind, matched in rows]
+        parts = {name for name, is_part in self._managed().items() if is_part}
+        return [
+            Relation(TableName(schema, name), kind, matched and (schema, name) not in parts)
+            for schema, name, kind, matched in rows
+        ]
 
     def describe(self, names: Iterable[TableName]) -> None:
         """Adds to `tables` those of the names that exist."""
@@ -163,11 +193,21 @@ class Catalog:
             if wanted := set(names) - self.tables.keys():
                 oids = oids_of(wanted)
                 used = f"SELECT atttypid FROM pg_attribute WHERE attrelid IN ({oids}) AND attnum > 0 AND atttypid > 0"
-                tables, types, *numbering = self.read(
-                    _TABLES_QUERY.format(tables=oids), TYPES_QUERY.format(types=used), *serials_queries(oids)
-                )
+                with self._pool.session() as session:
+                    query = _TABLES_QUERY.format(tables=oids, stale=stale_orders(session.version))
+                tables, types, *numbering = self.read(query, TYPES_QUERY.format(types=used), *serials_queries(oids))
                 described = map(partial(_table, types=_types(types), serials=find_serials(*numbering)), tables)
-                self.tables = self.tables | {table.name: table for table in described}
+                managed = self._managed()
+                self.tables = self.tables | {
+                    table.name: replace(table, stored_here=False) if table.name in managed else table
+                    for table in described
+                }
+
+    def _managed(self) -> dict[TableName, bool]:
+        """The tables of Citus and TimescaleDB, and whether each is a part of another. It follows a read."""
+        roots = [f"{select} FROM {name}" for name, select in _MANAGED.items() if name in self.server.extension_catalogs]
+        [rows] = self.read(_MANAGED_QUERY.format(roots=" UNION ".join(roots))) if roots else [[]]
+        return {TableName(schema, name): is_part for schema, name, is_part in rows}
 
     def lineage(self) -> Lineage:
         """Of the whole database, since a subquery may read any table."""
@@ -190,7 +230,7 @@ def _types(rows: Rows) -> dict[str, Type]:
 
 
 def _table(row: tuple[Any, ...], types: dict[str, Type], serials: Serials) -> Table:
-    schema, relation, kind, layout, granted, rows, size, stored_here, columns, keys = row
+    schema, relation, kind, layout, granted, rows, size, stored_here, columns, keys, *stale = row
     table = TableName(schema, relation)
     by_name = {
         name: Column(
@@ -198,4 +238,5 @@ def _table(row: tuple[Any, ...], types: dict[str, Type], serials: Serials) -> Ta
         )
         for name, oid, declared, required in columns
     }
-    return Table(table, kind, layout, granted, rows, size, stored_here, by_name, [UniqueKey(*key) for key in keys])
+    unique_keys = [UniqueKey(*key) for key in keys]
+    return Table(table, kind, layout, granted, rows, size, stored_here, by_name, unique_keys, *stale)

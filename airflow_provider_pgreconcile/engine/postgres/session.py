@@ -17,6 +17,7 @@ from ..errors import AuditError, ConnectionLostError, StaleSnapshotError
 from ..model import database_label
 from ..sqltext import quote_name, quote_text
 from .background import in_background
+from .collations import WITHOUT_STORED_ORDER
 from .faults import connection_fault, query_fault
 from .rewrites import ANY_READ_REWRITTEN, any_rewritten
 from .tables import Table
@@ -53,6 +54,9 @@ _SETTINGS = PRINTING | {
     "jit_optimize_above_cost": "0",
     "jit_inline_above_cost": "-1",
 }
+_NEEDED_TO_LOCK = ("lock_timeout", "transaction_timeout")
+# Citus then passes each SET LOCAL on to its workers, though no `set_config`. Other servers ignore these.
+_REACH_WORKERS = {"citus.propagate_set_commands": "local", "citus.select_opens_transaction_block": "on"}
 
 
 class Session:
@@ -69,9 +73,9 @@ class Session:
         self._reads_unlocked_tables = False
         self._queued: list[str] = []
         self.opening_row: tuple[Any, ...] = ()
-        self._lock_timeout = _milliseconds(max(config.lock_timeout, timedelta(milliseconds=1)))  # 0 is forever
         self._watchdog = Watchdog(connect, config.stall_timeout.total_seconds())
         self._settings = _SETTINGS | ({"row_security": "on"} if config.allow_row_security else {})
+        self._settings["lock_timeout"] = _milliseconds(max(config.lock_timeout, timedelta(milliseconds=1)))  # 0 is none
         if config.statement_timeout is not None:
             self._settings["statement_timeout"] = _milliseconds(config.statement_timeout)
         if config.max_parallel_workers is not None:
@@ -112,6 +116,10 @@ class Session:
         info = self.open().info
         return f"{info.host}:{info.port}/{info.dbname}"
 
+    @property
+    def version(self) -> int:
+        return self.open().info.server_version // 10000
+
     def begin(
         self, opening: str, locks: Iterable[Table] = (), impatient: bool = False, snapshot: str = "", **settings: str
     ) -> None:
@@ -121,18 +129,25 @@ class Session:
         """
         locks = list(locks)
         # Any right to a column allows this other way to lock, but it comes after the snapshot.
-        late = [table for table in locks if not table.lockable and table.stored_here]
+        late = [table for table in locks if not table.lockable]
         self._checks_rewrites = bool(snapshot or late)
         hides_tables = (self._has_subqueries or not (table.lockable or table.stored_here) for table in locks)
         self._reads_unlocked_tables = any(hides_tables)
+        reads_others = any(self._has_subqueries or not table.stored_here for table in locks)
+        settings = self._all_settings(settings | ({"lock_timeout": "1"} if impatient else {}))
+        if any(table.any_stale_order if reads_others else table.stale_orders for table in locks):
+            settings |= WITHOUT_STORED_ORDER
+        # A statement for each setting is slower than one call for all, but takes no snapshot.
+        early = {name: value for name, value in settings.items() if name in _NEEDED_TO_LOCK}
+        early = _REACH_WORKERS | settings if reads_others else early
         locked = ", ".join(quote_name(*table.name) for table in locks if table.lockable)
         self._queued = [
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-            f"SET LOCAL lock_timeout = {1 if impatient else self._lock_timeout}",
+            *(f"SET LOCAL {name} = {quote_text(value)}" for name, value in early.items()),
             # Before the snapshot, so that no rewrite can come between the two.
             *([f"LOCK {locked} IN ACCESS SHARE MODE"] if locked else []),
             *([f"SET TRANSACTION SNAPSHOT {quote_text(snapshot)}"] if snapshot else []),
-            set_locally(self._settings | settings),
+            set_locally(settings),
             *(f"SELECT FROM {quote_name(*table.name)} LIMIT 0" for table in late),
             *([any_rewritten(locks)] if self._checks_rewrites else []),
             f"SELECT {BACKEND}",
@@ -141,7 +156,11 @@ class Session:
 
     def settings_statement(self) -> str:
         """For a transaction that writes, in which no policy may hide a row."""
-        return set_locally(self._settings | {"lock_timeout": self._lock_timeout, "row_security": "off"})
+        return set_locally(self._all_settings({"row_security": "off"}))
+
+    def _all_settings(self, own: dict[str, str]) -> dict[str, str]:
+        # A server's limit for a whole transaction would also count the wait for the other side.
+        return self._settings | ({"transaction_timeout": "0"} if self.version >= 17 else {}) | own
 
     def query(self, *statements: str) -> list[Rows]:
         """Runs statements in one round trip. A pipeline also makes the server refuse two statements in one text."""
@@ -154,20 +173,15 @@ class Session:
         if self._reads_unlocked_tables:
             sent.insert(after_reading, ANY_READ_REWRITTEN)
         with self.errors_explained():
-            cursors = pipelined(connection, sent)
-            checks = [cursors.pop(after_reading)] if self._reads_unlocked_tables else []
-            checks += [cursors[len(preamble) - 3]] if preamble and self._checks_rewrites else []
-            if any(check.fetchall() for check in checks):
+            answers = pipelined(connection, sent)
+            checks = [answers.pop(after_reading)] if self._reads_unlocked_tables else []
+            checks += [answers[len(preamble) - 3]] if preamble and self._checks_rewrites else []
+            if any(checks):
                 raise StaleSnapshotError(f"A table of the {self.label} was rewritten during the audit. Run it again.")
             if preamble:
-                [backend], [self.opening_row] = (
-                    cursor.fetchall() for cursor in cursors[len(preamble) - 2 : len(preamble)]
-                )
+                [backend], [self.opening_row] = answers[len(preamble) - 2 : len(preamble)]
                 self._watchdog.backend = backend if backend[0] == connection.info.backend_pid else None
-            return [
-                cursor.fetchall() if cursor.pgresult and cursor.pgresult.ntuples else []
-                for cursor in cursors[len(preamble) :]
-            ]
+            return answers[len(preamble) :]
 
     def stream(self, select: str, settings: str) -> Iterator[bytes]:
         """The rows in COPY's text format, in chunks of whole lines."""

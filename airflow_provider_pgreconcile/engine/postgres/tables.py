@@ -25,7 +25,7 @@ class Column:
 class UniqueKey:
     columns: list[str]
     primary: bool
-    enforced: bool  # NULLs and inherited rows escape a unique index
+    enforced: bool  # NULLs and inherited rows escape a unique index, and so may any row once its collation has changed
     holds_nulls: bool
 
 
@@ -37,13 +37,16 @@ class Table:
     wholly_granted: bool  # and not just column by column
     estimated_rows: int
     estimated_bytes: int
-    stored_here: bool
+    stored_here: bool  # in this server's own heap, and not behind a view or an extension
     columns: dict[str, Column]
     unique_keys: list[UniqueKey]
+    stale_orders: list[str]  # its indexes and partition keys whose collation has changed
+    any_stale_order: bool  # in the whole database
 
     @property
     def lockable(self) -> bool:
-        return self.wholly_granted and self.kind in "rpv"
+        """To LOCK a view takes rights to the whole of each table behind it, which reading it does not."""
+        return self.wholly_granted and self.kind in "rp"
 
     @property
     def has_xmin(self) -> bool:

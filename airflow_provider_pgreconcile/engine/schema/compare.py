@@ -17,6 +17,7 @@ from .definitions import TableDefinition
 from .spelling import Spelling, may_be_own_column
 
 _COLUMN_KINDS = ("column_default", "column_generated", "column_identity", "column_collation")
+_STALE = "was built under another version of its collation; rebuild it, then refresh the collation's version"
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,9 @@ class TableDrift:
             drift += () if column.computed else self._column(column, definitions)
         for kind in sorted(definitions.source.of_table.keys() | definitions.target.of_table.keys()):
             drift += self._unshared(kind, definitions)
+        for side in Side:
+            for name in self._pairing.tables[side].stale_orders:
+                drift.append(self._drift("index", None, f"the {side}'s {name} {_STALE}"))
         return drift
 
     def _respelt_names(self) -> Iterator[Drift]:

@@ -24,12 +24,12 @@ FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace, LATERAL (
         ('column_collation', nullif(a.attcollation, t.typcollation)::regcollation::text)) v (kind, definition)
     WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
   UNION ALL
-    -- Postgres 18 lists NOT NULL here too, and a foreign key has a copy for each partition that it refers to.
+    -- A valid NOT NULL counts as its column's, and a foreign key has a copy for each partition that it refers to.
     SELECT 'constraint', NULL, concat(
         (SELECT 'DISABLED ' FROM pg_trigger WHERE tgconstraint = k.oid AND tgenabled IN ('D', 'R') LIMIT 1),
         pg_get_constraintdef(k.oid))
     FROM pg_constraint k
-    WHERE k.conrelid = c.oid AND k.contype IN ('c', 'f', 'p', 'u', 'x')
+    WHERE k.conrelid = c.oid AND (k.contype IN ('c', 'f', 'p', 'u', 'x') OR k.contype = 'n' AND NOT k.convalidated)
       AND NOT EXISTS (SELECT FROM pg_constraint whole WHERE whole.oid = k.conparentid AND whole.conrelid = c.oid)
   UNION ALL
     SELECT 'index', NULL, concat(
