@@ -1,10 +1,12 @@
 """Pairs a batch of fetched rows in DuckDB, and gives a status to each key and cell that differs.
 
 Values are in columns numbered like the fields, key first: `c3` on one side, `source3` and `target3` once paired.
+A wide row is packed instead: `c0` holds its whole text, which is split only where it differs.
 """
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -20,6 +22,7 @@ from .workbench import Desk
 # DuckDB works on this many rows at once, and holds each of their differing cells several times over.
 _ROWS_AT_A_TIME = 2048
 _MOST_CELLS_AT_A_TIME = 150_000
+_MOST_COLUMNS = 100  # each takes blocks of memory of its own, however few the rows
 _CELL = 'STRUCT("column" VARCHAR, status VARCHAR, masked BOOLEAN, source VARCHAR, target VARCHAR)'
 _SAME, _FORGIVEN, _MISMATCH = (
     quote_text(status) for status in (Status.SAME, Status.SAME_AFTER_NORMALIZATION, Status.VALUE_MISMATCH)
@@ -39,6 +42,19 @@ def _any(conditions: Iterable[str]) -> str:
     return f"({' OR '.join(conditions) or 'false'})"
 
 
+def _unpacked(text: str) -> str:
+    return f"list_transform(string_split({text}, chr(9)), lambda v: nullif(v, '{NULL}'))"
+
+
+def _of_field(values: Iterable[object], position: str) -> str:
+    """One of a value for each field. A single literal is planned much sooner than a list of them."""
+    return f"(from_json({quote_text(json.dumps(list(values)))}, '[\"VARCHAR\"]'))[{position}]"
+
+
+_DIFFERING = f"""list_filter(list_zip({_per_side(_unpacked("{side}0"))}, range(1, len({_unpacked("source0")}) + 1)),
+                             lambda c: c[1] IS DISTINCT FROM c[2])"""
+
+
 class Classifier:
     def __init__(
         self,
@@ -55,10 +71,12 @@ class Classifier:
         self._desk = desk
         self._comparison = comparison
         self._fields = dict(enumerate(fields))
-        self._key = range(len(comparison.key))
+        self._packed = len(fields) > _MOST_COLUMNS
+        self._columns = range(1 if self._packed else len(fields))
+        self._key = self._columns[: len(comparison.key)]
         self._lenient = {position: id(judges[field]) for position, field in self._fields.items() if field.lenient}
         # A key that Postgres made canonical is equal in every pair, so it needs no second look.
-        self._compared = list(self._fields)[0 if comparison.local_key else len(self._key) :]
+        self._compared = self._columns[0 if comparison.local_key or self._packed else len(self._key) :]
         self.allowed: Counter[Side] = Counter()  # rows that the other side may lack, by the side that holds them
 
     def load(self, batch: Batch) -> None:
@@ -83,25 +101,37 @@ class Classifier:
 
     def _read(self, batch: Batch, side: Side) -> str:
         types = dict.fromkeys((*LEADING_COLUMNS, *self._facts), "BIGINT")
-        types |= {f"c{position}": "VARCHAR" for position in self._fields}
-        identity = ""
-        if self._comparison.local_key:
-            types["id"] = "VARCHAR"
+        selected, delimiter = "*", "\t"
+        if self._packed:
+            first = len(types) + 1
+            numbers = _listed(f"nullif(parts[{n}], '{NULL}')::BIGINT AS {name}" for n, name in enumerate(types, 1))
+            text, key = (
+                f"array_to_string(parts[{first}:{first + len(fields) - 1}], chr(9))"
+                for fields in (self._fields, self._comparison.key)
+            )
+            selected = f"{numbers}, {text} AS c0, {'parts[-1]' if self._comparison.local_key else key} AS id"
+            types, delimiter = {"line": "VARCHAR"}, "\b"  # which COPY escapes
+        elif self._comparison.local_key:
+            types |= dict.fromkeys((*(f"c{position}" for position in self._columns), "id"), "VARCHAR")
         else:
+            types |= {f"c{position}": "VARCHAR" for position in self._columns}
             # The values are still escaped, so neither a tab nor COPY's NULL can occur in one.
             parts = _listed(f"coalesce(c{position}, '{NULL}')" for position in self._key)
-            identity = f", concat_ws(chr(9), {parts}) AS id"
-        if not batch.files[side]:
-            return f"SELECT *{identity} FROM (SELECT {_listed(f'NULL::{t} AS {n}' for n, t in types.items())} LIMIT 0)"
+            selected += f", concat_ws(chr(9), {parts}) AS id"
         line_size = max(batch.longest_line + 1, 1_000_000)
-        return f"""SELECT *{identity} FROM read_csv(
+        rows = f"""read_csv(
             [{_listed(quote_text(str(file)) for file in batch.files[side])}], columns = {types}, auto_detect = false,
-            header = false, delim = '\t', quote = '', escape = '', new_line = '\\n', nullstr = '{NULL}',
+            header = false, delim = '{delimiter}', quote = '', escape = '', new_line = '\\n', nullstr = '{NULL}',
             hive_partitioning = false, max_line_size = {line_size}, buffer_size = {2 * line_size})"""
+        if not batch.files[side]:
+            rows = f"(SELECT {_listed(f'NULL::{t} AS {n}' for n, t in types.items())} LIMIT 0)"
+        if self._packed:
+            rows = f"(SELECT string_split(line, chr(9)) AS parts FROM {rows})"
+        return f"SELECT {selected} FROM {rows}"
 
     def _number_copies(self) -> None:
         """Without a key, the nth copy of a row pairs with the nth copy on the other side."""
-        text = _listed(f"c{position}" for position in self._fields)
+        text = _listed(f"c{position}" for position in self._columns)
         if not self._comparison.local_key:
             self._number("SELECT *, row_number() OVER (PARTITION BY id) AS nth FROM {side}")
             return
@@ -109,7 +139,7 @@ class Classifier:
         self._number(f"SELECT *, row_number() OVER (PARTITION BY {text}) AS nth FROM {{side}}")
         shared = " INTERSECT ".join(f"SELECT {text}, nth FROM {side}" for side in Side)
         self._desk.run(f"CREATE OR REPLACE TEMP TABLE shared AS {shared}")
-        same = " AND ".join(f"own.c{position} IS NOT DISTINCT FROM shared.c{position}" for position in self._fields)
+        same = " AND ".join(f"own.c{position} IS NOT DISTINCT FROM shared.c{position}" for position in self._columns)
         self._number(f"""
             SELECT * REPLACE (row_number() OVER (PARTITION BY id ORDER BY {text}) AS nth)
             FROM {{side}} own ANTI JOIN shared ON own.nth = shared.nth AND {same}""")
@@ -125,6 +155,13 @@ class Classifier:
             else:
                 exact.append(f"c{position}")
         order = _listed([*exact, *tolerant, *(f"c{position}" for position in self._lenient)])
+        if self._packed:
+            judge, values = self._judge_of("n"), _unpacked("c0")
+            tolerates = f"{_of_field((field.settings.tolerates for field in self._fields.values()), 'n')}::BOOLEAN"
+            order = f"""
+                list_transform({values}, lambda v, n: CASE WHEN {tolerates} THEN NULL
+                    {f"WHEN {judge} IS NOT NULL THEN identity({judge}, v)" if self._lenient else ""} ELSE v END),
+                list_transform({values}, lambda v, n: if({tolerates}, TRY_CAST(v AS DOUBLE), NULL)), c0"""
         self._number(f"""
             SELECT *, row_number() OVER (PARTITION BY id ORDER BY {order}) AS nth
             FROM {{side}} SEMI JOIN repeated USING (id)
@@ -171,12 +208,16 @@ class Classifier:
 
     def _judged(self, differing: list[int], repeats: bool = False) -> list[str]:
         slices = 1
-        if len(differing) * _ROWS_AT_A_TIME > _MOST_CELLS_AT_A_TIME:
+        if self._packed:
+            [(cells,)] = self._desk.run(f"SELECT coalesce(sum(len({_DIFFERING})), 0) FROM pairs WHERE paired")
+            slices += cells // _MOST_CELLS_AT_A_TIME
+        elif len(differing) * _ROWS_AT_A_TIME > _MOST_CELLS_AT_A_TIME:
             [(pairs,)] = self._desk.run("SELECT count(*) FROM pairs")
             slices += pairs * len(differing) // _MOST_CELLS_AT_A_TIME
         return [self._judge(f"(FROM pairs WHERE route % {slices} = {n})", differing, repeats) for n in range(slices)]
 
-    def _judge(self, pairs: str, differing: list[int], repeats: bool) -> str:
+    def _judge_columns(self, pairs: str, differing: list[int]) -> str:
+        """Adds to the pairs their `key`, their `cells` that differ, whether any is `forgiven`, and the `gravest`."""
         joins, statuses = [], []
         for n in differing:
             verdict = _MISMATCH
@@ -189,21 +230,50 @@ class Classifier:
                 verdict = f"coalesce(verdict{n}, {_MISMATCH})"
             statuses.append(f"if(paired AND source{n} IS DISTINCT FROM target{n}, {verdict}, {_SAME}) AS status{n}")
         cells = f"[{_listed(map(self._cell, differing))}]::{_CELL}[]"
+        return f"""
+            SELECT *, [{_listed(map(self._key_value, self._key))}]::VARCHAR[] AS key,
+                   list_filter({cells}, lambda c: c.status <> {_SAME}) AS cells,
+                   {_any(f"status{n} = {_FORGIVEN}" for n in differing)} AS forgiven,
+                   {self._gravest(differing)} AS gravest
+            FROM (SELECT {_listed(["*", *statuses])} FROM {pairs} {" ".join(joins)})"""
+
+    def _judge_packed(self, pairs: str) -> str:
+        """Likewise."""
+        fields, judge, verdict = self._fields.values(), self._judge_of("c[3]"), _MISMATCH
+        if self._lenient:
+            verdict = f"if({judge} IS NULL, {verdict}, coalesce(judge({judge}, c[1], c[2]), {verdict}))"
+        masks = [field.settings.mask for field in fields]
+        masked, hidden = _of_field(masks, "c[3]"), _of_field((self._comparison.keyless and one for one in masks), "n")
+        values = _listed(f"if({masked}::BOOLEAN, NULL, unescape(c[{n}]))" for n in (1, 2))
+        cell = f"row({_of_field((field.name for field in fields), 'c[3]')}, c[4], {masked}, {values})::{_CELL}"
+        rank = f"if(c[4] = {_MISMATCH}, {_of_field((field.severity.rank + 1 for field in fields), 'c[3]')}::INT, NULL)"
+        return f"""
+            SELECT *, list_transform({_unpacked("key0")}[:{len(self._comparison.key)}],
+                                     lambda v, n: if({hidden}::BOOLEAN, NULL, unescape(v))) AS key,
+                   list_transform(list_filter(verdicts, lambda c: c[4] <> {_SAME}), lambda c: {cell}) AS cells,
+                   list_contains(list_transform(verdicts, lambda c: c[4]), {_FORGIVEN}) AS forgiven,
+                   {list(map(str, Severity))}[list_max(list_transform(verdicts, lambda c: {rank}))] AS gravest
+            FROM (SELECT *, list_transform(if(paired, {_DIFFERING}, []), lambda c: row(c[1], c[2], c[3], {verdict}))
+                            AS verdicts FROM {pairs})"""
+
+    def _judge_of(self, position: str) -> str:
+        return f"{_of_field(map(self._lenient.get, self._fields), position)}::BIGINT"
+
+    def _judge(self, pairs: str, differing: list[int], repeats: bool) -> str:
         facts = "".join(f", {{side}}_{fact}" for fact in self._facts)
         judged = f"""
-            SELECT [{_listed(map(self._key_value, self._key))}]::VARCHAR[] AS key,
+            SELECT key,
                    CASE WHEN target_rows = 0 THEN '{Status.ONLY_IN_SOURCE}'
                         WHEN source_rows = 0 THEN '{Status.ONLY_IN_TARGET}'
-                        WHEN {_any(f"status{n} = {_MISMATCH}" for n in differing)} THEN {_MISMATCH}
-                        WHEN {_any(f"status{n} = {_FORGIVEN}" for n in differing)} THEN {_FORGIVEN}
+                        WHEN gravest IS NOT NULL THEN {_MISMATCH} WHEN forgiven THEN {_FORGIVEN}
                         ELSE {_SAME} END AS status,
-                   {self._severity(differing)} AS severity,
-                   list_filter({cells}, lambda c: c.status <> {_SAME}) AS cells,
-                   {_per_side("{side}_rows, {side}_xmin, {side}_digest" + facts)}, route, nth,
+                   if(paired, coalesce(gravest, '{Severity.LOW}'), '{self._comparison.entry.severity}') AS severity,
+                   cells, {_per_side("{side}_rows, {side}_xmin, {side}_digest" + facts)}, route, nth,
                    if({self._comparison.needs_every_key}, kept_id, NULL) AS identity,
                    {"left_out" if self._comparison.fence else "NULL::VARCHAR"} AS left_out, repeats, kept_id
-            FROM (SELECT {_listed(["*", *statuses])} FROM {pairs} {" ".join(joins)})"""
-        single = f"SELECT * EXCLUDE (repeats, kept_id) FROM judged WHERE NOT repeats AND {self._keeps_all or _WORTH_RECORDING}"
+            FROM ({self._judge_packed(pairs) if self._packed else self._judge_columns(pairs, differing)})"""
+        wanted = self._keeps_all or _WORTH_RECORDING
+        single = f"SELECT * EXCLUDE (repeats, kept_id) FROM judged WHERE NOT repeats AND {wanted}"
         return f"WITH judged AS ({judged}) {single} {f'UNION ALL {self._repeated_keys()}' if repeats else ''}"
 
     def _repeated_keys(self) -> str:
@@ -235,10 +305,10 @@ class Classifier:
         values = _per_side("NULL" if field.settings.mask else f"unescape({{side}}{position})")
         return f"row({quote_text(field.name)}, status{position}, {field.settings.mask}, {values})"
 
-    def _severity(self, differing: list[int]) -> str:
-        """That of the gravest cell that mismatches; the table's own for a missing row."""
-        cases = [f"WHEN NOT paired THEN '{self._comparison.entry.severity}'"]
+    def _gravest(self, differing: list[int]) -> str:
+        """The severity of the gravest cell that mismatches, if any does."""
+        cases = []
         for severity in reversed(Severity):
             mismatches = (f"status{n} = {_MISMATCH}" for n in differing if self._fields[n].severity is severity)
             cases.append(f"WHEN {_any(mismatches)} THEN '{severity}'")
-        return f"CASE {' '.join(cases)} ELSE '{Severity.LOW}' END"
+        return f"CASE {' '.join(cases)} END"
