@@ -27,7 +27,9 @@ def run_recheck(audit: Audit, run: Run, only: Sequence[str] = ()) -> AuditResult
     schemas = audit.compare_schemas(plan.units)
     rows = audit.compare_rows([part for unit in plan.units for part in _split(unit, whole)])
     rows = [outcome.model_copy(update={"baselines": []}) for outcome in rows]  # a recheck leaves the ages alone
-    result = conclude(audit.config, plan, schemas, rows, audit.check_aggregates(plan.checks))
+    result = conclude(
+        audit.config, plan, schemas, rows, audit.check_aggregates(plan.checks), audit.history.open_findings()
+    )
 
     def judged(table: TableResult) -> TableResult:
         unit = whole.get(table.pair)

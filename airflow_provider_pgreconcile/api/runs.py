@@ -9,7 +9,7 @@ from datetime import datetime
 from ..engine.audit import Audit
 from ..engine.errors import AuditError
 from ..engine.findings import Finding, Sample
-from ..engine.history import History
+from ..engine.history import History, open_findings
 from ..engine.model import (
     AuditResult,
     Group,
@@ -17,6 +17,7 @@ from ..engine.model import (
     Pair,
     Run,
 )
+from ..engine.pruning import prune
 from ..engine.store import HTML_FILE, MARKDOWN_FILE, RESULT_FILE, SUMMARY_FILE, Store
 from ..engine.verdict import conclude
 from ..reports.markdown import render_markdown
@@ -35,7 +36,7 @@ def run_audit(audit: Audit, run: Run, only: Sequence[str] = (), now: datetime | 
     schemas = audit.compare_schemas(plan.units)
     with compiling_templates():
         rows, aggregates = audit.compare_rows(plan.units, now), audit.check_aggregates(plan.checks, now)
-    return conclude(audit.config, plan, schemas, rows, aggregates)
+    return conclude(audit.config, plan, schemas, rows, aggregates, open_findings(lambda: audit.history))
 
 
 def publish(
@@ -58,6 +59,8 @@ def publish(
         for check in result.aggregates:
             if check.outcome.sample_file:
                 groups[check.pair] = store.load_part(GroupSample, check.outcome.sample_file).groups
+        if history.loss:
+            raise AuditError(history.loss)
         if last_run_id:
             history.require(last_run_id)
     except AuditError as error:
@@ -77,7 +80,7 @@ def publish(
         return Report(result.with_error(error), samples, groups)
     try:
         if history:
-            history.prune(result, keep_runs)
+            prune(store, history, result, keep_runs)
     except AuditError as error:
         log.warning("Old runs were not deleted. %s", error)
     return report

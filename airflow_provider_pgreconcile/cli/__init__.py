@@ -124,6 +124,13 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--json-output", type=Path, metavar="PATH", help="also write the counts here")
         command.set_defaults(module="repair")
 
+    dismiss = commands.add_parser("dismiss", help="close findings that are open or lost, with a reason")
+    _add_config(dismiss, required=True)
+    dismiss.add_argument("--target", metavar="NAME", help="only this target, which may have left the config")
+    dismiss.add_argument("--table", metavar="NAME", help="only this source table")
+    dismiss.add_argument("--key", action="append", default=[], help="a value or a JSON object; default: every finding")
+    dismiss.add_argument("--reason", required=True, metavar="TEXT", help="kept in the history")
+
     _add_config(commands.add_parser("history", help="list earlier runs and their trends"), required=True)
     return parser
 

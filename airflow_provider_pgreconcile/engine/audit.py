@@ -42,7 +42,7 @@ from .postgres.pool import Pool
 from .postgres.session import Connect
 from .postgres.shared import SharedSnapshot, share_snapshot
 from .progress import Progress
-from .row_step import RowStep
+from .row_step import compare_rows
 from .rows.locate import Tuning
 from .rows.outvote import name_odd_ones
 from .rows.queries import Queries
@@ -115,7 +115,7 @@ class Audit:
             plan = merge_plans(run, plans)
             is_partial = bool(only) or run.is_recheck or not self.couples.keys() >= self.config.targets.keys()
             memory = self.history.memory.model_copy(update={"gaps": {}})  # the checks read those for themselves
-            known = {"memory": memory, "open_findings": self.history.open_findings(), "is_partial": is_partial}
+            known = {"memory": memory.without_expired(run.started_at), "is_partial": is_partial}
             plan = plan.model_copy(update=known)
             return restrict(plan, only) if only else plan
 
@@ -134,7 +134,7 @@ class Audit:
         return [outcome for outcomes in found.values() for outcome in outcomes]
 
     def compare_rows(self, units: Sequence[Unit], now: datetime | None = None) -> list[RowOutcome]:
-        found = self._compare(RowOutcome, units, now, lambda *arguments: RowStep(*arguments).compare())
+        found = self._compare(RowOutcome, units, now, compare_rows)
         return [outcome for unit, own in zip(units, found, strict=True) for outcome in self._outvote(unit, own)]
 
     def check_aggregates(self, units: Sequence[Unit], now: datetime | None = None) -> list[AggregateOutcome]:
@@ -217,7 +217,7 @@ class Audit:
     def _tools(self, run: Run, now: datetime) -> Tools:
         self.store.check_started(run)
         _ = self.store.digest_key
-        shared = self.store, self.history, self.bench, self.progress, self._tuning, self.config.accept
+        shared = self.store, self.history, self.bench, self.progress, self._tuning, self.config
         return Tools(*shared, self._stopping, secrets.token_bytes(32), now)
 
     def for_each_target(

@@ -35,6 +35,10 @@ class ConnectionLostError(ConnectionFailedError):
     """It had been open, so another may well work."""
 
 
+class DamagedFileError(AuditError):
+    """A stored file cannot be read as what it should be."""
+
+
 class BadValueError(AuditError):
     """Postgres refused a value."""
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from .model import Both, ChangedOn, Record, Severity, Side, Status
+from .model import Both, ChangedOn, Record, Severity, Side, State, Status
 
 MASK = "(masked)"
 
@@ -37,6 +37,7 @@ class Finding(Record):
     accepted: str | None = None  # the reason
     acceptance_lapsed: bool = False  # it was accepted with other values
     odd_one_out: Side | None = None
+    gone: State | None = None  # vanished or lost; the rest is then as it was last seen
 
 
 class Sample(Record):

@@ -1,76 +1,104 @@
-"""What earlier runs left behind: the last complete comparison of each table, in each scope.
+"""What earlier runs left behind: the open findings of each table, as its last complete comparison saw them.
 
 A run reads every index in the `history` folder, writes one that holds them all, and deletes those that it read. Runs
-at the same time leave one each, which the next run merges. So nothing is locked, and nothing is lost.
+at the same time leave one each, which the next run merges. So nothing is locked, and nothing is lost. Each run also
+keeps what it added in its own folder, from which an index that is gone or damaged is rebuilt.
 """
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from datetime import timedelta
 from functools import reduce
 from operator import attrgetter
 
-from .errors import AuditError
+from .errors import AuditError, DamagedFileError
 from .model import (
     FORMAT_VERSION,
     AuditResult,
     Baseline,
+    Closed,
+    Dismissal,
     Memory,
     OwnWrite,
     Pair,
     Record,
     Repaired,
+    RowOutcome,
     Run,
     RunPoint,
-    Verdict,
 )
-from .store import RESULT_FILE, START_FILE, Store, new_run, start_of
+from .store import DISMISSALS_FOLDER, HISTORY_FOLDER, RESULT_FILE, STATE_FILE, Store, new_run
 
-_FOLDER = "history"
-_LONGEST_RUN = timedelta(days=3)  # a run that is older and has not finished never will
 _FORGET_AFTER = timedelta(days=90)
 _READ_ATTEMPTS = 10
 _RUNS_IN_TREND = 30
-_START = attrgetter("started_at")
 _MOST_REPAIR_TRANSACTIONS = 1000  # for each pair
+_ORDER = attrgetter("number", "started_at")
 
 
 class _Index(Record):
     format_version: int = FORMAT_VERSION
-    finished: list[Run]
-    baselines: list[Baseline]
+    finished: list[Run] = []
+    numbers: dict[str, int] = {}  # by run: their order, whatever the clock said
+    baselines: list[Baseline] = []
+    outcomes: dict[str, RowOutcome] = {}  # by baseline, where it has open findings
     memory: Memory = Memory.model_construct()
     trend: list[RunPoint] = []
     repairs: list[OwnWrite] = []
     repaired: list[Repaired] = []
+    dismissed: list[Closed] = []
 
 
 class History:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self.run_ids = store.run_ids()
+        self.index_files, indexes = self._read_indexes()
+        known = {run.id for index in indexes for run in index.finished}
+        unlisted = filter(None, (self._state_of(run_id) for run_id in self.run_ids if run_id not in known))
+        self.finished: dict[str, Run] = {}
+        self._numbers: dict[str, int] = {}
         self._baselines: dict[tuple[str, str], list[Baseline]] = {}
-        self._indexes = self._read_indexes()
-        self._run_ids = store.run_ids()
-        runs = (run for index in self._indexes.values() for run in index.finished)
-        self._finished = {run.id: run for run in runs if run.id in self._run_ids}
-        self._merge(baseline for index in self._indexes.values() for baseline in index.baselines)
-        self.memory = reduce(Memory.merge, (index.memory for index in self._indexes.values()), Memory.model_construct())
-        points = {point for index in self._indexes.values() for point in index.trend}
-        self._trend = sorted(points, key=_START)
+        self._outcomes: dict[str, RowOutcome] = {}
+        self._trend: list[RunPoint] = []
         self._repairs: dict[tuple[Pair, str], set[int]] = {}
-        for write in (write for index in self._indexes.values() for write in index.repairs):
-            self._repairs.setdefault((write.pair, write.database), set()).add(write.transaction)
-        repaired = (one for index in self._indexes.values() for one in index.repaired)
-        self._repaired = {
-            one.file: one for one in sorted(repaired, key=attrgetter("at"))
-        }  # an undo replaces its repair
+        self._repaired: dict[str, Repaired] = {}
+        self._dismissed: list[Closed] = []
+        self.memory = Memory.model_construct()
+        self._merge([*indexes, *unlisted])
+        self.loss: str | None = None
+        if not known:  # as before the first run, or after the index was lost
+            self._dismissed += [one for dismissal in self.dismissals() for one in dismissal.findings]
+            if not self.finished and any(self.results()):
+                self.loss = (
+                    f"The index in {store.location(HISTORY_FOLDER)} is gone, and runs of an earlier version cannot "
+                    "rebuild it. Ages now count from this run."
+                )
 
     def baselines(self, pair: Pair) -> list[Baseline]:
-        """Of the pair's source table, the newest first. One that a later comparison covers is no longer among them."""
+        """Of the pair's source table, the newest first."""
         return self._baselines.get(_table_of(pair), [])
+
+    def live(self) -> list[Baseline]:
+        return [baseline for known in self._baselines.values() for baseline in known if baseline.is_live]
+
+    def open_findings(self) -> list[tuple[Baseline, RowOutcome]]:
+        """Each baseline that has any which are not dismissed, with what its comparison found."""
+        found = []
+        for baseline in self.live():
+            if sum(one.count for one in self.dismissed(baseline)) < baseline.open + baseline.lost:
+                found += [(baseline, one) for one in [self._outcomes.get(baseline.id) or self._stored(baseline)] if one]
+        return found
+
+    def dismissed(self, baseline: Baseline) -> list[Closed]:
+        return [one for one in self._dismissed if one.baseline == baseline.id]
+
+    def dismissals(self) -> list[Dismissal]:
+        names = (name for name in self._store.names_in(DISMISSALS_FOLDER) if name.endswith(".json"))
+        return list(filter(None, (self._store.load(Dismissal, f"{DISMISSALS_FOLDER}/{name}") for name in names)))
 
     def trend(self, result: AuditResult) -> list[RunPoint]:
         """Without the runs against other targets, as by the other instances of a mapped task."""
@@ -83,21 +111,12 @@ class History:
     def repaired(self, pair: Pair) -> list[Repaired]:
         return [one for one in self._repaired.values() if _table_of(one.pair) == _table_of(pair)]
 
-    def add_repairs(self, name: str, writes: list[OwnWrite], repaired: list[Repaired]) -> None:
-        self._write(name, _Index(finished=[], baselines=[], repairs=writes, repaired=repaired))
-
-    def open_findings(self) -> dict[str, int]:
-        """By target."""
-        counts: Counter[str] = Counter()
-        for (target, _), known in self._baselines.items():
-            counts[target] += sum(baseline.open for baseline in known if baseline.run_id == known[0].run_id)
-        return dict(+counts)
+    def newest_first(self, run_ids: Iterable[str]) -> list[str]:
+        return sorted(run_ids, key=lambda run_id: (self._numbers.get(run_id, 0), run_id), reverse=True)
 
     def results(self) -> Iterator[AuditResult]:
         """Of the runs that are kept, the newest first."""
-        return filter(
-            None, (self._store.load(AuditResult, f"{run_id}/{RESULT_FILE}") for run_id in self._run_ids[::-1])
-        )
+        return filter(None, map(self._result_of, self.newest_first(self.run_ids)))
 
     def audits(self) -> Iterator[AuditResult]:
         """Those results that are not of a recheck."""
@@ -108,7 +127,7 @@ class History:
         if run_id is None:
             found = next(self.audits(), None)
         else:
-            found = self._store.load(AuditResult, f"{run_id}/{RESULT_FILE}") if run_id in self._run_ids else None
+            found = self._result_of(run_id) if run_id in self.run_ids else None
         if found is None:
             which = f"run '{run_id}'" if run_id else "run"
             raise AuditError(f"There is no {which} in {self._store.location()}. Run the audit first.")
@@ -116,7 +135,7 @@ class History:
 
     def require(self, run_id: str) -> None:
         """Raises unless that run is still here, or has been pruned in favour of a later one."""
-        if not any(finished >= run_id for finished in self._finished):
+        if not any(finished >= run_id for finished in self.finished):
             raise AuditError(
                 f"The history of this audit is gone: run {run_id} is no longer in {self._store.location()}. Without it "
                 "a missing row never becomes overdue. Set output_dir to storage that lasts and that all workers share. "
@@ -124,65 +143,87 @@ class History:
             )
 
     def add(self, result: AuditResult) -> None:
-        run = result.run
-        self._merge(baseline for table in result.tables for baseline in table.rows.baselines)
-        self.memory = self.memory.merge(result.memory).without_expired(run.started_at)
-        if not result.is_partial:  # which would look like an improvement
-            earlier = [point for point in self._trend if point.started_at != run.started_at]
-            self._trend = sorted([*earlier, RunPoint.of(result)], key=_START)
-            own, since = self.trend(result), run.started_at - _FORGET_AFTER
-            others = (one for one in self._trend if one.lone_target not in ("", result.lone_target))
-            self._trend = sorted([*own, *(one for one in others if one.started_at > since)], key=_START)
-        self._finished[run.id] = run
-        for known in self._baselines.values():
-            recent = [baseline for baseline in known if baseline.taken_at > run.started_at - _FORGET_AFTER]
-            known[:] = recent or [baseline for baseline in known[:1] if baseline.files]
+        run, number = result.run, max(self._numbers.values(), default=0) + 1
+        state = _Index(
+            finished=[run],
+            numbers={run.id: number},
+            baselines=[baseline for shard in result.shards for baseline in shard.baselines],
+            outcomes={
+                baseline.id: shard.model_copy(update={"baselines": [], "pins": {}})
+                for shard in result.shards
+                for baseline in shard.baselines
+                if baseline.open + baseline.lost
+            },
+            memory=result.memory,
+            trend=[] if result.is_partial else [RunPoint.of(result, number)],  # a part would look like an improvement
+        )
+        self._store.write(f"{run.id}/{STATE_FILE}", state.model_dump_json())
+        self.run_ids = sorted({*self.run_ids, run.id})
+        self._trend = [point for point in self._trend if not state.trend or point.started_at != run.started_at]
+        self._merge([state])
+        self._forget(result)
+        live = {baseline.id for baseline in self.live()}
         index = _Index(
-            finished=list(self._finished.values()),
-            baselines=self._all(),
+            finished=list(self.finished.values()),
+            numbers={run_id: self._numbers.get(run_id, 0) for run_id in self.finished},
+            baselines=[baseline for known in self._baselines.values() for baseline in known],
+            outcomes={name: outcome for name, outcome in self._outcomes.items() if name in live},
             memory=self.memory,
             trend=self._trend,
             repairs=list(self._recent_repairs()),
-            repaired=[
-                one
-                for one in self._repaired.values()
-                if any(baseline.taken_at < one.at for baseline in self.baselines(one.pair))
-            ],
+            repaired=[one for one in self._repaired.values() if self._is_news(one)],
+            dismissed=[one for one in self._dismissed if one.baseline in live],
         )
-        self._write(run.name, index)
+        self._write(index)
 
-    def prune(self, result: AuditResult, keep: int | None) -> None:
-        """Deletes all but the newest runs, except for findings that a baseline still refers to. It follows `add`."""
-        self._store.delete(self._indexes)
-        partial = self._store.unfinished_in(_FOLDER)
-        self._store.delete(
-            f"{_FOLDER}/{name}" for name in partial if result.run.started_at - start_of(name) > _LONGEST_RUN
-        )
-        if keep is None:
-            return
-        current = result.run
-        kept = {current.id}
-        for rechecks in (False, True):  # a few rechecks must not push out the audits
-            kept.update(_newest([run for run in self._finished.values() if run.is_recheck == rechecks], keep))
-        unfinished = set(self._run_ids) - self._finished.keys()
-        running = {run_id for run_id in unfinished if current.started_at - start_of(run_id) < _LONGEST_RUN}
-        needed = {path for baseline in self._all() for path in baseline.files}
-        # What earlier attempts at a table left, such as each look of a sensor.
-        used = {path for rows in result.row_outcomes for path in (*rows.findings_files, *rows.sample_files)}
-        if not (running or result.verdict is Verdict.ERROR):
-            self._store.delete(set(self._store.files_in(f"{current.id}/findings")) - used - needed)
-        for run_id in set(self._run_ids) - kept - running:
-            files = set(self._store.files_in(run_id))
-            if f"{run_id}/{START_FILE}" not in files:
-                continue  # not a folder of ours
-            # A run in progress may be about to read findings that were a baseline when it began.
-            spared = {path for path in files if path in needed or (running and path.endswith(".parquet"))}
-            self._store.delete(files - spared - {f"{run_id}/{START_FILE}"})
-            if not spared:  # last, so that a folder is still known as ours after a kill
-                self._store.delete([run_id])
+    def add_repairs(self, writes: list[OwnWrite], repaired: list[Repaired]) -> None:
+        self._write(_Index(repairs=writes, repaired=repaired))
 
-    def _write(self, name: str, index: _Index) -> None:
-        self._store.write(f"{_FOLDER}/{new_run(name).id}.json", index.model_dump_json())
+    def add_dismissal(self, dismissal: Dismissal) -> None:
+        self._store.write(f"{DISMISSALS_FOLDER}/{dismissal.id}.json", dismissal.model_dump_json(indent=2))
+        self._write(_Index(dismissed=dismissal.findings))
+
+    def files_in_use(self) -> set[str]:
+        """Those that a later run may read."""
+        outcomes = [outcome for _, outcome in self.open_findings()]
+        of_outcomes = {path for one in outcomes for path in (*one.findings_files, *one.sample_files)}
+        for baseline in self.live():
+            # A baseline of version 0.2 has its outcome in its run's result.
+            own = STATE_FILE if baseline.owner else RESULT_FILE
+            of_outcomes.update(baseline.files, filter(None, [baseline.digests]))
+            of_outcomes.update([f"{baseline.run_id}/{own}"] if baseline.files or baseline.digests else [])
+        return of_outcomes
+
+    def _merge(self, indexes: list[_Index]) -> None:
+        self.memory = reduce(Memory.merge, (index.memory for index in indexes), self.memory)
+        self._trend = sorted({*self._trend, *(point for index in indexes for point in index.trend)}, key=_ORDER)
+        for index in indexes:
+            self.finished |= {run.id: run for run in index.finished if run.id in self.run_ids}
+            self._numbers |= {name: max(number, self._numbers.get(name, 0)) for name, number in index.numbers.items()}
+            self._outcomes |= index.outcomes
+            self._dismissed += [one for one in index.dismissed if one not in self._dismissed]
+            for write in index.repairs:
+                self._repairs.setdefault((write.pair, write.database), set()).add(write.transaction)
+        repaired = [*self._repaired.values(), *(one for index in indexes for one in index.repaired)]
+        self._repaired = {
+            one.file: one for one in sorted(repaired, key=attrgetter("at"))
+        }  # an undo replaces its repair
+        added: dict[tuple[str, str], list[Baseline]] = {}
+        for baseline in (baseline for index in indexes for baseline in index.baselines):
+            added.setdefault(_table_of(baseline.pair), []).append(baseline)
+        for table, baselines in added.items():
+            self._baselines[table] = _merged([*self._baselines.get(table, []), *baselines])
+
+    def _forget(self, result: AuditResult) -> None:
+        now, own = result.run.started_at, self.trend(result)
+        self.memory = self.memory.without_expired(now)
+        others = (one for one in self._trend if one.lone_target not in ("", result.lone_target))
+        self._trend = sorted([*own, *(one for one in others if now - one.started_at < _FORGET_AFTER)], key=_ORDER)
+        for known in self._baselines.values():
+            known[:] = [one for one in known if now - one.taken_at < _FORGET_AFTER or (one.is_live and one.files)]
+
+    def _is_news(self, repaired: Repaired) -> bool:
+        return any(baseline.taken_at < repaired.at for baseline in self.baselines(repaired.pair))
 
     def _recent_repairs(self) -> Iterator[OwnWrite]:
         """What was written before every baseline of its table is no news to any."""
@@ -193,38 +234,61 @@ class History:
                 if transaction >= oldest:
                     yield OwnWrite(pair=pair, database=database, transaction=transaction)
 
-    def _read_indexes(self) -> dict[str, _Index]:
+    def _write(self, index: _Index) -> None:
+        self._store.write(f"{HISTORY_FOLDER}/{new_run('').id}.json", index.model_dump_json())
+
+    def _read_indexes(self) -> tuple[list[str], list[_Index]]:
         for _ in range(_READ_ATTEMPTS):
-            paths = [f"{_FOLDER}/{name}" for name in self._store.names_in(_FOLDER) if name.endswith(".json")]
-            indexes = {path: index for path in paths if (index := self._store.load(_Index, path))}
+            names = self._store.names_in(HISTORY_FOLDER)
+            paths = [f"{HISTORY_FOLDER}/{name}" for name in names if name.endswith(".json")]
+            indexes = [index for path in paths if (index := self._load(path))]
             if len(indexes) == len(paths):  # one that has gone since it was listed is now in a newer one
-                return indexes
-        raise AuditError(f"The files in {self._store.location(_FOLDER)} vanish as they are read. Run the audit again.")
+                return paths, indexes
+        folder = self._store.location(HISTORY_FOLDER)
+        raise AuditError(f"The files in {folder} vanish as they are read. Run the audit again.")
 
-    def _all(self) -> list[Baseline]:
-        return [baseline for known in self._baselines.values() for baseline in known]
+    def _load(self, path: str) -> _Index | None:
+        with suppress(DamagedFileError):
+            return self._store.load(_Index, path)
+        return _Index()
 
-    def _merge(self, baselines: Iterable[Baseline]) -> None:
-        for baseline in baselines:
-            known = self._baselines.setdefault(_table_of(baseline.pair), [])
-            if not any(_supersedes(other, baseline) for other in known):
-                known[:] = [baseline, *(other for other in known if not _supersedes(baseline, other))]
-                known.sort(key=lambda other: other.taken_at, reverse=True)
+    def _state_of(self, run_id: str) -> _Index | None:
+        """A baseline whose findings have been pruned was taken over by a run that has been pruned too."""
+        if not (state := self._load(f"{run_id}/{STATE_FILE}")):
+            return None
+        stored = set(self._store.files_in(run_id))
+        return state.model_copy(update={"baselines": [one for one in state.baselines if stored >= set(one.files)]})
+
+    def _result_of(self, run_id: str) -> AuditResult | None:
+        return self._store.load(AuditResult, f"{run_id}/{RESULT_FILE}")
+
+    def _stored(self, baseline: Baseline) -> RowOutcome | None:
+        """Where version 0.2 kept it, for all shards together."""
+        tables = result.tables if (result := self._result_of(baseline.run_id)) else []
+        return next((table.rows for table in tables if baseline.files[0] in table.rows.findings_files), None)
 
 
 def _table_of(pair: Pair) -> tuple[str, str]:
     return pair.target, pair.source_table
 
 
-def _newest(runs: list[Run], count: int) -> list[str]:
-    """Those of one DAG run count as one, or the instances of a mapped task would delete each other's reports."""
-    together: dict[tuple[str, ...], list[str]] = {}
-    for run in sorted(runs, key=lambda run: run.id, reverse=True):
-        together.setdefault(tuple(run.owner or [run.id]), []).append(run.id)
-    return [run_id for ids in list(together.values())[:count] for run_id in ids]
+def _merged(baselines: list[Baseline]) -> list[Baseline]:
+    """Of those that have been taken over, only the newest of each scope is of any use."""
+    closed = {one.id for one in baselines if not one.is_live}.union(*(one.inherits for one in baselines))
+    merged: dict[object, Baseline] = {}
+    scopes = set()
+    for one in sorted(baselines, key=attrgetter("number", "taken_at"), reverse=True):
+        scope = one.scope.model_dump_json()
+        if one.id not in closed:
+            merged.setdefault(one.id, one)
+        elif scope not in scopes:
+            merged.setdefault(one.id, one.model_copy(update={"is_live": False}))
+        scopes.add(scope)
+    return list(merged.values())
 
 
-def _supersedes(one: Baseline, other: Baseline) -> bool:
-    """Two entries of one run may cover each other, and each needs its own baseline."""
-    later = one.taken_at > other.taken_at or (one.taken_at == other.taken_at and one.scope == other.scope)
-    return later and one.scope.covers(other.scope)
+def open_findings(history: Callable[[], History]) -> list[tuple[Baseline, RowOutcome]]:
+    """None from a history that cannot be read, which is an error when the run is stored."""
+    with suppress(AuditError):
+        return history().open_findings()
+    return []

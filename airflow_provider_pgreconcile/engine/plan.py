@@ -58,6 +58,7 @@ class Planner:
                     unit.model_copy(update={"shard": Shard(n, entry.shards)}, deep=n > 0) for n in range(entry.shards)
                 ]
                 repeats[match.source, match.target] += 1
+        units = _ranked(units)
         addresses = {
             str(Side.SOURCE): self._catalogs.source.server.address,
             self._target: self._catalogs.target.server.address,
@@ -197,6 +198,14 @@ class Planner:
         return {column for name in _names([matches], side) if name in tables for column in tables[name].columns}
 
 
+def _ranked(units: list[Unit]) -> list[Unit]:
+    entries: dict[TableName, list[int]] = {}
+    for unit in (unit for unit in units if not unit.shard.number):
+        entries.setdefault(unit.source_table, []).append(unit.entry)
+    ranks = ((unit, entries[unit.source_table]) for unit in units)
+    return [one.model_copy(update={"rank": (own.index(one.entry), len(own))}) if own[1:] else one for one, own in ranks]
+
+
 def _names(by_entry: list[list[_Match]], side: Side) -> list[TableName]:
     return [name for matches in by_entry for match in matches if (name := getattr(match, str(side)))]
 
@@ -252,6 +261,7 @@ def restrict(plan: Plan, only: Sequence[str]) -> Plan:
         return check in wanted
 
     kept = {
+        "only": list(only),
         "units": [unit for unit in plan.units if keep(str(unit.source_table))],
         "checks": [unit for unit in plan.checks if is_named(unit.check) or keep(str(unit.source_table))],
         "unresolved": [

@@ -1,132 +1,111 @@
-"""The row diffs of one target: small tables at a glance, then the others, then the looks that let findings settle."""
+"""The row diffs of one target: small tables at a glance, then the others, taking turns while they wait to settle."""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import count
+from itertools import compress
+from pathlib import Path
+from typing import TypeVar
 
 from .couple import Couple
-from .errors import AuditError, ConnectionFailedError
+from .errors import AuditError
 from .lanes import attempt, side_by_side
-from .model import RowOutcome, Unit
+from .model import Failure, RowOutcome, Unit
 from .postgres.shared import SharedSnapshot
-from .rows.compare import RowDiff, scan_cost
+from .rows.compare import compare_table, new_look, next_step, scan_cost
+from .rows.large import LargeValues
 from .rows.look import Look
 from .rows.queries import Queries
 from .rows.reader import Reader
-from .rows.spot_checks import RowRecheck
+from .rows.spec import TableSpec
 from .rows.tools import Tools
+
+T = TypeVar("T")
 
 _TABLES_PER_GLANCE = 50
 
 
-class RowStep:
+def compare_rows(
+    couple: Couple, units: Sequence[Unit], tools: Tools, shared: SharedSnapshot | None, lanes: int
+) -> list[RowOutcome]:
     """Units are known by their position."""
+    in_lanes = partial(side_by_side, lanes=lanes, stop=tools.stopping.set)
+    outcomes: dict[int, RowOutcome] = {}
 
-    def __init__(
-        self, couple: Couple, units: Sequence[Unit], tools: Tools, shared: SharedSnapshot | None, lanes: int
-    ) -> None:
-        self._couple = couple
-        self._units = units
-        self._tools = tools
-        self._shared = shared
-        self._side_by_side = partial(side_by_side, lanes=lanes, stop=tools.stopping.set)
-        self._diffs: dict[int, RowDiff] = {}  # those that are under way
-        self._outcomes: dict[int, RowOutcome] = {}
+    def conclude(position: int, found: RowOutcome | Failure) -> None:
+        pair, shard = units[position].pair(couple.target), units[position].shard
+        outcomes[position] = RowOutcome(pair=pair, shard=shard, failure=found) if isinstance(found, Failure) else found
+        tools.progress.advance((pair, shard), None)
 
-    def compare(self) -> list[RowOutcome]:
-        with suppress(AuditError):  # each table will meet the fault again in its own turn
-            self._couple.describe(map(self._couple.names, self._units))
-        try:
-            for position, unit in enumerate(self._units):
-                self._tools.progress.expect((unit.pair(self._couple.target), unit.shard), self._cost(position))
-                self._guarded(self._prepare, position)
-            self._side_by_side(self._glance, self._small_groups())
-            # The largest first, so that none is left to run alone at the end.
-            self._side_by_side(partial(self._guarded, self._run), sorted(self._diffs, key=self._cost, reverse=True))
-            self._settle()
-        finally:
-            for diff in self._diffs.values():
-                diff.close()
-        return [self._outcomes[position] for position in range(len(self._units))]
+    def read(unit: Unit, work: Callable[[Reader], T], may_share: bool = False) -> T:
+        return couple.read(unit, shared if may_share else None, work)
 
-    def _prepare(self, position: int) -> None:
-        couple, unit, tools = self._couple, self._units[position], self._tools
-        queries = Queries(couple.comparison(unit, tools.now), couple.servers, tools.store.digest_key, tools.secret)
-        kind = RowRecheck if unit.run.is_recheck else RowDiff
-        self._diffs[position] = kind(unit, unit.pair(couple.target), queries, tools)
+    def advance(position: int) -> None:
+        step = attempt(partial(next_step, diffs[position]))
+        if isinstance(step, float):
+            due[position] = time.monotonic() + step
+        else:
+            del due[position]
+            conclude(position, step)
 
-    def _small_groups(self) -> list[list[int]]:
-        small: dict[SharedSnapshot | None, list[int]] = {}
-        for position, diff in self._diffs.items():
-            if diff.suits_a_glance:
-                small.setdefault(self._snapshot_for(position), []).append(position)
-        size = _TABLES_PER_GLANCE
-        return [group[start : start + size] for group in small.values() for start in range(0, len(group), size)]
-
-    def _glance(self, group: list[int]) -> None:
-        equal = []
-        # Each table will meet a fault again in its own turn, if it is its own.
-        with suppress(Exception), self._couple.link() as link:
-            equal = Look.glance_at([self._diffs[n].look for n in group], Reader(link, self._snapshot_for(group[0])))
-        for position, is_equal in zip(group, equal, strict=False):
-            if is_equal:
-                self._guarded(self._finish_unless_settling, position)
-
-    def _run(self, position: int) -> None:
-        attempts = count()
-
-        def run(reader: Reader) -> None:
-            if next(attempts):  # nothing of an attempt that broke off may count
-                self._diffs[position] = self._diffs[position].afresh()
-            self._diffs[position].run(reader)
-
-        try:
-            self._couple.read(self._units[position], self._shared, run)
-        except AuditError as error:
-            if isinstance(error, ConnectionFailedError) or not self._diffs[position].has_old_filters:
-                raise
-            # A filter that has left the config need not work any more.
-            self._diffs[position] = self._diffs[position].afresh(runs_old_filters=False)
-            self._couple.read(self._units[position], self._shared, run)
-        self._finish_unless_settling(position)
-
-    def _settle(self) -> None:
-        while paces := {position: diff.settling.pace for position, diff in self._diffs.items() if diff.settling}:
-            stopping = self._tools.stopping.wait(min(pace.seconds_to_wait for pace in paces.values()))
-            ready = [position for position, pace in paces.items() if stopping or not pace.seconds_to_wait]
-            self._side_by_side(partial(self._guarded, self._look_again), ready)
-
-    def _look_again(self, position: int) -> None:
-        diff = self._diffs[position]
-        try:
-            self._couple.read(self._units[position], None, lambda reader: diff.look_again(reader.link))
-        except ConnectionFailedError:  # a target's grace must not make findings vanish
-            assert diff.settling is not None
-            diff.settling.give_up()
-        self._finish_unless_settling(position)
-
-    def _finish_unless_settling(self, position: int) -> None:
-        diff = self._diffs[position]
-        if not diff.settling or diff.settling.is_over:
-            self._conclude(position, diff.finish(partial(self._couple.read, self._units[position], None)))
-
-    def _guarded(self, step: Callable[[int], None], position: int) -> None:
-        if failure := attempt(partial(step, position)):
-            unit = self._units[position]
-            self._conclude(position, RowOutcome(pair=unit.pair(self._couple.target), shard=unit.shard, failure=failure))
-
-    def _conclude(self, position: int, outcome: RowOutcome) -> None:
-        self._outcomes[position] = outcome
-        self._tools.progress.advance((outcome.pair, outcome.shard), None)
-        if diff := self._diffs.pop(position, None):
+    with suppress(AuditError):  # each table will meet the fault again in its own turn
+        couple.describe(map(couple.names, units))
+    specs = {}
+    for position, unit in enumerate(units):
+        tools.progress.expect((unit.pair(couple.target), unit.shard), _cost(couple, unit))
+        if isinstance(spec := attempt(partial(_spec, couple, unit, tools)), Failure):
+            conclude(position, spec)
+        else:
+            specs[position] = spec
+    glances = in_lanes(partial(_glance, couple, tools, shared), _small_groups(couple, specs, tools, shared))
+    equal = {position: look for looks in glances for position, look in looks.items()}
+    diffs = {n: compare_table(spec, tools, partial(read, spec.unit), equal.get(n)) for n, spec in specs.items()}
+    # The largest first, so that none is left to run alone at the end.
+    due = dict.fromkeys(sorted(diffs, key=lambda position: _cost(couple, units[position]), reverse=True), 0.0)
+    try:
+        while due:
+            stopping = tools.stopping.wait(max(min(due.values()) - time.monotonic(), 0))
+            in_lanes(advance, [position for position, when in due.items() if stopping or when <= time.monotonic()])
+    finally:
+        for diff in diffs.values():
             diff.close()
+    return [outcomes[position] for position in range(len(units))]
 
-    def _snapshot_for(self, position: int) -> SharedSnapshot | None:
-        return self._couple.snapshot_for(self._units[position], self._shared)
 
-    def _cost(self, position: int) -> float:
-        table = self._couple.catalogs.source.tables.get(self._units[position].source_table)
-        return scan_cost(table, table.estimated_rows) if table else 0
+def _spec(couple: Couple, unit: Unit, tools: Tools) -> TableSpec:
+    queries = Queries(couple.comparison(unit, tools.now), couple.servers, tools.store.digest_key, tools.secret)
+    return TableSpec.of(unit, unit.pair(couple.target), queries, tools)
+
+
+def _small_groups(
+    couple: Couple, specs: dict[int, TableSpec], tools: Tools, shared: SharedSnapshot | None
+) -> list[dict[int, TableSpec]]:
+    """The tables of which one cheap query can show that they are equal, with nothing left to ask."""
+    small: dict[SharedSnapshot | None, list[tuple[int, TableSpec]]] = {}
+    for position, spec in specs.items():
+        comparison, most = spec.past.queries.comparison, tools.tuning.small_table_bytes
+        is_small = all(table.stored_here and table.estimated_bytes < most for table in comparison.tables)
+        if is_small and not comparison.needs_every_key and not (comparison.entry.incremental and spec.is_audit):
+            small.setdefault(couple.snapshot_for(spec.unit, shared), []).append((position, spec))
+    size = _TABLES_PER_GLANCE
+    return [dict(group[start : start + size]) for group in small.values() for start in range(0, len(group), size)]
+
+
+def _glance(
+    couple: Couple, tools: Tools, shared: SharedSnapshot | None, group: dict[int, TableSpec]
+) -> dict[int, Look]:
+    """The looks that found their tables equal."""
+    # Each table will meet a fault again in its own turn, if it is its own.
+    with suppress(Exception), couple.link() as link:
+        looks = {position: new_look(spec, tools, LargeValues(Path)) for position, spec in group.items()}
+        reader = Reader(link, couple.snapshot_for(next(iter(group.values())).unit, shared))
+        return dict(compress(looks.items(), Look.glance_at(list(looks.values()), reader)))
+    return {}
+
+
+def _cost(couple: Couple, unit: Unit) -> float:
+    table = couple.catalogs.source.tables.get(unit.source_table)
+    return scan_cost(table, table.estimated_rows) if table else 0

@@ -18,7 +18,7 @@ import fsspec
 from fsspec.core import strip_protocol
 from fsspec.implementations.local import LocalFileSystem
 
-from .errors import AuditError
+from .errors import AuditError, DamagedFileError
 from .model import FORMAT_VERSION, Record, Run
 from .private import open_private
 from .urls import may_hold_password, without_logins
@@ -28,7 +28,10 @@ RESULT_FILE = "result.json"
 SUMMARY_FILE = "summary.json"
 HTML_FILE = "report.html"
 MARKDOWN_FILE = "summary.md"
+STATE_FILE = "state.json"
+HISTORY_FOLDER = "history"
 REPAIRS_FOLDER = "repairs"
+DISMISSALS_FOLDER = "dismissals"
 
 R = TypeVar("R", bound=Record)
 
@@ -202,12 +205,15 @@ class Store:
                 self._filesystem.rm(self._full(path), recursive=True)
 
     def write(self, path: str, content: str) -> None:
-        self._put(path, lambda destination: self._filesystem.pipe_file(destination, content.encode()))
+        self.write_bytes(path, content.encode())
+
+    def write_bytes(self, path: str, content: bytes) -> None:
+        self._put(path, lambda destination: self._filesystem.pipe_file(destination, content))
 
     def write_private(self, path: str, content: bytes) -> None:
         """On a local disk only its owner can read it, and it outlasts a power cut once this returns."""
         if not self._local:
-            self._put(path, lambda destination: self._filesystem.pipe_file(destination, content))
+            self.write_bytes(path, content)
             return
 
         def write(destination: str) -> None:
@@ -285,7 +291,7 @@ class Store:
         try:
             yield
         except (ValueError, LookupError, TypeError):
-            raise AuditError(f"{self.location(path)} is damaged. Restore it, or delete it.") from None
+            raise DamagedFileError(f"{self.location(path)} is damaged. Restore it, or delete it.") from None
 
     @contextmanager
     def _errors_explained(self, action: str, path: str) -> Iterator[None]:

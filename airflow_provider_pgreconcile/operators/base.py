@@ -205,7 +205,12 @@ class AuditOperator(BaseOperator):
             run = new_run(self._location()["name"], as_of=read_as_of(self.as_of or _date_of_run(context)))
         except ConfigError as error:
             raise AirflowFailException(str(error)) from None
-        return run.model_copy(update={"owner": [self.dag_id, context["run_id"]]}) if "run_id" in context else run
+        if "run_id" not in context:
+            return run
+        index = getattr(context.get("ti"), "map_index", None)
+        return run.model_copy(
+            update={"owner": [self.dag_id, context["run_id"]], "map_index": None if index == -1 else index}
+        )
 
     def open_store(self, run: Run) -> Store:
         from ..hooks import open_store

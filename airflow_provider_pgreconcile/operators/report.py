@@ -37,6 +37,7 @@ class PgReconcileReportOperator(VerdictOperator):
         return self.give_verdict(context, self._gather(context))
 
     def _gather(self, context: Context) -> AuditResult:
+        from ..engine.history import History, open_findings
         from ..engine.model import AggregateOutcome, AuditResult, Plan, RowOutcome, SchemaOutcome
         from ..engine.verdict import conclude
 
@@ -61,9 +62,17 @@ class PgReconcileReportOperator(VerdictOperator):
         rows = [RowOutcome.model_validate(one) for one in self._pull(context, plan, PgTableDiffOperator)]
         checks = [AggregateOutcome.model_validate(one) for one in self._pull(context, plan, PgAggregateCheckOperator)]
         try:
+            store = self.open_store(plan.run)
             if not plan.failure:
-                self.open_store(plan.run).check_started(plan.run)
-            return conclude(self.load_config().without_databases(), plan, schemas, rows, checks)
+                store.check_started(plan.run)
+            return conclude(
+                self.load_config().without_databases(),
+                plan,
+                schemas,
+                rows,
+                checks,
+                open_findings(lambda: History(store)),
+            )
         except AuditError as error:
             return AuditResult(run=plan.run).with_error(error)
 

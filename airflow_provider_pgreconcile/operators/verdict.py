@@ -125,7 +125,9 @@ def _summary(report: Report) -> dict[str, Any]:
         "verdict": str(result.verdict),
         "run_id": result.run.id,
         "counts": {str(status): result.total(status) for status in Status},
-        "history": {key: result.history[key] for key in ("new", "still_open", "overdue", "resolved")},
+        "history": {
+            key: result.history[key] for key in ("new", "still_open", "overdue", "resolved", "vanished", "lost")
+        },
         "groups_off": sum(check.outcome.groups_off for check in result.aggregates),
         "targets": {name: str(result.verdict_of(name)) for name in result.targets},
         "is_partial": result.is_partial,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..engine.errors import AuditError
 from ..engine.findings import MASK
-from ..engine.model import AggregateOutcome, AuditResult, Pair, RowOutcome, Side, Status
+from ..engine.model import AggregateOutcome, AuditResult, Pair, RowOutcome, Side, State, Status
 from ..engine.private import open_private
 from ..engine.rows.stored import read_findings
 from ..engine.rows.workbench import Desk, Workbench
@@ -93,7 +93,8 @@ def _findings(rows: RowOutcome, file: Path) -> str:
                {_values("cell", "cell.masked", "{side}_rows")}, accepted
                {"" if rows.pair.check else ", first_seen, state, changed_on"}
         FROM (SELECT *, unnest(if(cells = [], [NULL], cells)) AS cell FROM {read_findings([file])}
-              WHERE left_out IS NULL AND status <> '{Status.SAME}')"""
+              WHERE left_out IS NULL AND status <> '{Status.SAME}'
+              {f"AND state IS DISTINCT FROM '{State.VANISHED}'" if rows.kept_from else ""})"""
 
 
 def _groups(outcome: AggregateOutcome, file: Path) -> str:

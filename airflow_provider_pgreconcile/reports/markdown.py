@@ -8,7 +8,7 @@ from ..engine.errors import some_of
 from ..engine.model import MISMATCHES, MISSING, Verdict, on_target
 from .page.overview import checked, grounds, is_fleet, left_out
 from .report import Report
-from .wording import TITLES, describe_coverage, describe_left_out, describe_time, visible
+from .wording import TITLES, describe_coverage, describe_left_out, describe_time, describe_totals, visible
 
 _MOST_GROUNDS = 8
 # An underscore within a word is no markup. The colon, the dot and @ would make links and mentions.
@@ -31,9 +31,7 @@ def render_markdown(report: Report) -> str:
         facts.append(f"{len(result.offline):,} of {len(result.targets):,} target(s) offline.")
     if result.tables:
         facts.append(f"{result.total(*MISMATCHES):,} mismatch(es) and {result.total(*MISSING):,} missing row(s):")
-        facts.append(
-            ", ".join(f"{history[name]:,} {name}" for name in result.tables[0].history).replace("_", " ") + "."
-        )
+        facts.append(f"{describe_totals(history)}.")
     facts += [f"Left out: {describe_left_out(left_out(result))}."] * bool(left_out(result))
     lines.append(_text(" ".join([*facts, *describe_coverage(result)[:_MOST_GROUNDS]])))
     if location := report.html_location:  # as code, so that it can be copied from plain text too

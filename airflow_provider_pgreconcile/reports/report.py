@@ -13,6 +13,7 @@ from ..engine.model import (
     Group,
     Pair,
     RunPoint,
+    State,
     Status,
     TableResult,
     Verdict,
@@ -35,9 +36,15 @@ class Report:
     def findings(self, part: TableResult | AggregateResult) -> list[Finding]:
         """The sample of a table or a drill-down, gravest first."""
         found = self.samples.get(part.pair, [])
+        if isinstance(part, TableResult) and part.rows.kept_from:
+            # Without tallies, what was open is lost with its target.
+            now = {"is_new": False} | ({} if part.rows.tallies else {"gone": State.LOST})
+            found = [one for one in found if one.gone is not State.VANISHED and one.status.is_real]
+            found = [one.model_copy(update=now) for one in found if part.rows.tallies or not one.accepted]
         return sorted(
             found,
             key=lambda one: (
+                one.gone is not State.LOST,
                 not one.status.is_real,
                 one.in_grace,
                 bool(one.accepted),

@@ -56,6 +56,7 @@ def _table(table: TableResult) -> dict[str, Any]:
         "error": table.error,
         "counts": _counts(rows),
         "history": table.history,
+        "kept_from": rows.kept_from,
         "changed_on": table.changed_on,
         "left_out": {str(reason): rows.left_out.get(reason, 0) for reason in LeftOut},
         "accepted": rows.accepted,
@@ -66,7 +67,7 @@ def _table(table: TableResult) -> dict[str, Any]:
         "key": {"columns": method.key, "origin": method.key_origin} if method else None,
         "reasons": [reason.text for reason in table.reasons],
         "hints": table.hints,
-        "findings": list(map(_beside_summary, rows.findings_files)),
+        "findings": [f"../{path}" if rows.kept_from else _beside_summary(path) for path in rows.findings_files],
     }
 
 

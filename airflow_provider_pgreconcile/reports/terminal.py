@@ -30,6 +30,7 @@ from .wording import (
     describe_key,
     describe_left_out,
     describe_scan,
+    describe_totals,
     describe_value,
     quoted,
     visible,
@@ -39,8 +40,8 @@ _SHOWN_FINDINGS = 20  # for each status
 _FEW_TARGETS = 5  # with more, the tables that pass share one entry
 _STYLES = {
     r"(?m)(?<=: )PASS(?=$|\. )|^ *\[(SAME[A-Z ]*|INSERT|UPDATE|CREATED)]": "green",
-    r"(?m)(?<=: )WARN(?=$|\. )|^ *\[(MISSING|SCHEMA|OFFLINE|TREND|WITHIN TOLERANCE|SKIPPED)]": "yellow",
-    r"(?m)(?<=: )FAIL(?=$|\. )|^ *\[(MISMATCH|OFF|DELETE)]": "red",
+    r"(?m)(?<=: )WARN(?=$|\. )|^ *\[(MISSING|VANISHED|SCHEMA|OFFLINE|TREND|WITHIN TOLERANCE|SKIPPED)]": "yellow",
+    r"(?m)(?<=: )FAIL(?=$|\. )|^ *\[(MISMATCH|LOST|OFF|DELETE)]": "red",
     r"(?m)(?<=: )ERROR(?=$|\. )|^ *\[(ERROR|REFUSED|STOPPED)]": "magenta",
     r"(?m)^(Verdict: \w+|Summary:|Groups:|Targets:)|^ *Hint:": "bold",
 }
@@ -82,9 +83,7 @@ def _lines(report: Report, with_values: bool) -> Iterator[str]:
         if scan := describe_scan(table.rows):
             yield f"  Scan: {scan}"
         if any(table.history.values()):
-            yield f"  History: {', '.join(f'{count:,} {name}' for name, count in table.history.items())}".replace(
-                "_", " "
-            )
+            yield f"  History: {describe_totals(table.history)}"
         if table.rows.left_out:
             yield f"  Left out: {describe_left_out(table.rows.left_out)}"
         if table.rows.settled:
@@ -159,12 +158,12 @@ def _group_line(group: Group) -> str:
 
 
 def _findings_lines(rows: RowOutcome, findings: list[Finding]) -> Iterator[str]:
-    shown: Counter[Status] = Counter()
+    shown: Counter[str] = Counter()
     for finding in findings:
-        if shown[finding.status] < _SHOWN_FINDINGS:
-            shown[finding.status] += 1
+        if shown[kind := finding.gone or finding.status] < _SHOWN_FINDINGS:
+            shown[kind] += 1
             yield from _finding_lines(finding, rows.pair.target)
-    unshown = sum(tally.count for tally in rows.tallies) - shown.total()
+    unshown = sum(tally.count for tally in rows.tallies) + rows.vanished + rows.lost - shown.total()
     if findings and unshown:
         yield f"... and {unshown:,} more. The run's Parquet files hold them all."
 
@@ -184,7 +183,10 @@ def _drift_line(drift: Drift, with_table: bool = False) -> str:
 def _finding_lines(finding: Finding, target: str) -> Iterator[str]:
     key = ", ".join(map(describe_value, finding.key))
     history = describe_history(finding, target)
-    if side := finding.status.absent_from:
+    if finding.gone:
+        was = f"existed in {side.other} only" if (side := finding.status.absent_from) else "was a mismatch"
+        yield f"[{finding.gone.upper()}] {key} — {was}{f' ({history})' if history else ''}"
+    elif side := finding.status.absent_from:
         yield f"[MISSING] {key} — exists in {side.other} only{f' ({history})' if history else ''}"
     elif finding.status is Status.DUPLICATE_KEY:
         rows = f"{finding.rows.source} row(s) in source, {finding.rows.target} in target"

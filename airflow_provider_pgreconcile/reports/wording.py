@@ -38,6 +38,7 @@ _LEFT_OUT = {
     LeftOut.TOO_FRESH: "too fresh to have synced (until)",
     LeftOut.OTHER_ORIGIN: "from another origin (until)",
     LeftOut.STILL_CHANGING: "that kept changing on both sides (settle)",
+    LeftOut.DISMISSED: "dismissed",
 }
 
 
@@ -46,6 +47,8 @@ def describe_time(moment: datetime, seconds: bool = False) -> str:
 
 
 def describe_status(finding: Finding, is_due: bool) -> str:
+    if finding.gone:
+        return finding.gone.capitalize()
     if finding.status.absent_from:
         return "Overdue" if is_due and not finding.is_new else "Missing"
     if finding.status is Status.VALUE_MISMATCH:
@@ -73,8 +76,10 @@ def describe_history(finding: Finding, target: str) -> str:
         parts.append("deleted on one side, edited on the other" if finding.change else "changed on both sides")
     elif finding.changed_on in (ChangedOn.SOURCE, ChangedOn.TARGET):
         parts.append(f"{finding.change or 'changed'} on the {finding.changed_on}")
+    elif finding.change:
+        parts.append("the two copies never agreed")
     if finding.first_seen and not finding.is_new:
-        overdue = finding.status in MISSING and not (finding.in_grace or finding.accepted)
+        overdue = finding.status in MISSING and not (finding.gone or finding.in_grace or finding.accepted)
         parts.append(f"{'overdue, ' if overdue else ''}first seen {describe_time(finding.first_seen)}")
     if finding.odd_one_out:
         parts.append(f"odd one out: {'the source' if finding.odd_one_out is Side.SOURCE else target}")
@@ -83,6 +88,12 @@ def describe_history(finding: Finding, target: str) -> str:
     elif finding.acceptance_lapsed:
         parts.append("has an entry in accept, but for other values or columns")
     return "; ".join(parts)
+
+
+def describe_totals(history: Mapping[str, int]) -> str:
+    """Most runs have none that vanished or are lost."""
+    names = ["new", "still_open", "overdue", "resolved", *(name for name in ("vanished", "lost") if history[name])]
+    return ", ".join(f"{history[name]:,} {name.replace('_', ' ')}" for name in names)
 
 
 def describe_left_out(left_out: Mapping[LeftOut, int]) -> str:

@@ -6,8 +6,7 @@ import heapq
 import json
 import secrets
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 
 from ..couple import Couple
@@ -16,11 +15,12 @@ from ..lanes import attempt
 from ..model import AggregateOutcome, Both, Failure, GroupSample, GroupState, RowOutcome, Side, Unit, digest
 from ..postgres.session import Rows
 from ..postgres.shared import SharedSnapshot
+from ..rows.compare import T, compare_table, next_step
 from ..rows.comparison import Comparison
 from ..rows.pace import Pace
 from ..rows.queries import Queries
 from ..rows.reader import Reader
-from ..rows.spot_checks import DrillDown
+from ..rows.spec import TableSpec
 from ..rows.tools import Tools
 from ..scratch import scratch_folder
 from ..store import safe_name
@@ -153,12 +153,12 @@ class AggregateCheck:
             comparison = Comparison(pairing, variables, tools.now, within=off, masked_vars=couple.config.masked_vars)
             queries = Queries(comparison, couple.servers, tools.store.digest_key, tools.secret)
 
-            def run(reader: Reader) -> RowOutcome:
-                with closing(DrillDown(unit, self._pair, queries, tools)) as diff:
-                    diff.run(reader)
-                    return diff.finish(lambda work: work(reader))
+            def read(work: Callable[[Reader], T], may_share: bool = False) -> T:
+                return couple.read(unit, None, work)
 
-            return couple.read(unit, None, run)
+            outcome = next_step(compare_table(TableSpec.of(unit, self._pair, queries, tools), tools, read))
+            assert isinstance(outcome, RowOutcome)  # it has no `settle` to wait for
+            return outcome
 
         outcome = attempt(compare)
         return RowOutcome(pair=self._pair, failure=outcome) if isinstance(outcome, Failure) else outcome

@@ -1,7 +1,7 @@
 """What the steps of an audit hand to each other. Records hold no row values, so they may travel through XCom."""
 
 from .aggregates import AggregateMethod, AggregateOutcome, Group, GroupSample, GroupState, Measured
-from .baselines import Baseline, OwnWrite, Repaired, Scope, Snapshot
+from .baselines import Baseline, Closed, Dismissal, Owner, OwnWrite, Repaired, Scope, Snapshot
 from .memory import Gaps, Memory, Pin
 from .repairs import Action, Mode, RepairResult, RowNote, TableRepair, Triggers
 from .results import AggregateResult, AuditResult, Reason, RunPoint, SchemaOutcome, TableResult
@@ -19,6 +19,7 @@ from .terms import (
     Record,
     Severity,
     Side,
+    State,
     Status,
     TableName,
     Verdict,
@@ -52,6 +53,8 @@ __all__ = [
     "Baseline",
     "Both",
     "ChangedOn",
+    "Closed",
+    "Dismissal",
     "Drift",
     "Edited",
     "Failure",
@@ -68,6 +71,7 @@ __all__ = [
     "Mode",
     "Outcome",
     "OwnWrite",
+    "Owner",
     "Pair",
     "Pin",
     "Plan",
@@ -85,6 +89,7 @@ __all__ = [
     "Shard",
     "Side",
     "Snapshot",
+    "State",
     "Status",
     "TableName",
     "TableRepair",

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from datetime import datetime
+from functools import cached_property
 
-from .terms import Both, Record, Side
-from .work import Pair
+from .terms import FORMAT_VERSION, Both, Record, Side, digest
+from .work import Pair, Shard
 
 _HALF_OF_ALL_XIDS = 2**31 - 10_000_000  # beyond it Postgres cannot order them; less a margin for the scan itself
 
@@ -60,6 +61,16 @@ class Scope(Record):
         return self.has_rows_of(other) and self.pairing == other.pairing and set(self.columns) >= set(other.columns)
 
 
+class Owner(Record):
+    """Whose findings a baseline holds, beyond the names of the target and the source table."""
+
+    database: str  # tells apart the lone targets of one audit
+    entry: str  # a digest of the entry's filters and columns, as they are written
+    position: int  # among the entries of that table
+    map_index: int | None = None
+    dag_run: list[str] | None = None
+
+
 class Baseline(Record):
     """What a complete comparison leaves for the next."""
 
@@ -75,10 +86,22 @@ class Baseline(Record):
     emptied_at: datetime | None = None  # when that was first seen, if before this comparison
     open: int  # real findings that have been reported
     files: list[str]  # those that hold real findings, reported or left out
-    moves_with_clock: bool = False  # its filter does
     routes: str  # a bitmap of where all findings lie
     filters: Both[str] | None = None  # as SQL, unless they may hold a masked value or depend on other rows
     earlier_times: list[datetime] = []  # of the comparisons before it, if its filter moves with the clock
+    lost: int = 0
+    routing: str = ""  # a digest of how keys are routed
+    digests: str | None = None  # the file with one for each key
+    shard: Shard = Shard()
+    owner: Owner | None = None
+    attempt: str = ""
+    number: int = 0  # higher than that of each one that it follows, whatever the clock said
+    inherits: list[str] = []  # the ids of those whose findings it has taken over
+    is_live: bool = True  # until another does that
+
+    @cached_property
+    def id(self) -> str:
+        return digest(self.run_id, self.attempt, self.pair.model_dump_json(), self.scope.model_dump_json())
 
 
 class OwnWrite(Record):
@@ -99,3 +122,19 @@ class Repaired(Record):
     file: str
     at: datetime  # of the repair, or of its undo
     is_undone: bool = False
+
+
+class Closed(Record):
+    """Some findings of one baseline."""
+
+    baseline: str
+    pair: Pair
+    count: int
+    ids: list[str] | None  # None stands for all
+
+
+class Dismissal(Record):
+    format_version: int = FORMAT_VERSION
+    id: str
+    reason: str
+    findings: list[Closed]

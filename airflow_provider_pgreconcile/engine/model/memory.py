@@ -7,6 +7,7 @@ from datetime import date, datetime, timedelta
 from .terms import Record
 
 _PERIODS_KEPT = 30
+_MOST_SKEW = timedelta(days=1)
 _GAPS_KEPT = timedelta(days=400)
 
 
@@ -49,4 +50,9 @@ class Memory(Record):
     def without_expired(self, now: datetime) -> Memory:
         pins = {name: pin for name, pin in self.pins.items() if pin.expires >= now.date()}
         gaps = {name: own for name, own in self.gaps.items() if now - own.updated < _GAPS_KEPT}
-        return self.model_copy(update={"pins": pins, "gaps": gaps})
+        # A time that a wrong clock has left would otherwise keep a target within its grace until then.
+        seen, tried = (
+            {name: now if time - now > _MOST_SKEW else time for name, time in times.items()}
+            for times in (self.last_seen, self.first_attempt)
+        )
+        return self.model_copy(update={"pins": pins, "gaps": gaps, "last_seen": seen, "first_attempt": tried})

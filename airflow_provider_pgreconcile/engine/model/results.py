@@ -59,11 +59,17 @@ class TableResult(Judged):
         return self.rows.pair
 
     @property
+    def is_only_kept(self) -> bool:
+        """Whether it is listed just for its open findings, and not since this run tried to compare it."""
+        return bool(self.rows.kept_from and not self.rows.failure)
+
+    @property
     def history(self) -> dict[str, int]:
         real = [tally for tally in self.rows.tallies if tally.status.is_real]
         new = sum(tally.count for tally in real if tally.is_new)
         still_open = sum(tally.count for tally in real) - new
-        return {"new": new, "still_open": still_open, "overdue": self.overdue, "resolved": self.rows.resolved}
+        closed = {name: getattr(self.rows, name) for name in ("resolved", "vanished", "lost")}
+        return {"new": new, "still_open": still_open, "overdue": self.overdue, **closed}
 
     @property
     def changed_on(self) -> dict[str, int]:
@@ -92,7 +98,8 @@ class AuditResult(Record):
     unassigned: dict[str, int] = {}  # rows in no target's slice, by source table
     notes: list[str] = []
     lone_target: str = ""  # tells apart the databases that share one name's history
-    not_rechecked: int = 0  # open findings of the targets that could not be compared
+    not_rechecked: int = 0  # open findings that are in no table's counts, in the runs of version 0.2
+    shards: list[RowOutcome] = Field(default=[], exclude=True)  # those that were compared, for the history
     memory: Memory = Field(default=Memory.model_construct(), exclude=True)  # what this run adds to it
     tables: list[TableResult] = []
     aggregates: list[AggregateResult] = []
@@ -110,7 +117,7 @@ class AuditResult(Record):
     @property
     def wanted(self) -> int:
         """How many tables and checks there were to compare."""
-        return len(self.parts) + len(self.missing_tables)
+        return sum(not table.is_only_kept for table in self.tables) + len(self.aggregates) + len(self.missing_tables)
 
     @property
     def row_outcomes(self) -> list[RowOutcome]:
@@ -147,10 +154,12 @@ class RunPoint(Record):
     missing: int
     not_rechecked: int = 0
     lone_target: str = ""
+    number: int = 0
 
     @staticmethod
-    def of(result: AuditResult) -> RunPoint:
+    def of(result: AuditResult, number: int) -> RunPoint:
         return RunPoint(
+            number=number,
             started_at=result.run.started_at,
             verdict=result.verdict,
             mismatches=result.total(*MISMATCHES),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from datetime import datetime
+from typing import Any
 
 from .baselines import Baseline
 from .memory import Pin
@@ -18,6 +19,13 @@ from .terms import (
     Status,
 )
 from .work import Drift, Outcome
+
+_ADD_UP = (
+    *("keys", "same", "resolved", "vanished", "lost", "shared_primary_keys", "unjudged", "unjudged_overdue"),
+    *("settled", "outside", "tallies", "findings_files", "sample_files", "accepts_used"),
+)
+_COUNTS = ("mismatches_by_column", "left_out", "odd_one_out")
+_OF_THE_TABLE = ("method", "drift", "taken_at", "basis", "entry", "kept_from", "full_scan_because", "history_loss")
 
 
 class Method(Record):
@@ -60,6 +68,11 @@ class RowOutcome(Outcome):
     keys: int = 0  # in the table, also when a recheck counts only some
     same: int = 0
     resolved: int = 0
+    vanished: int = 0
+    lost: int = 0
+    entry: str = ""  # its source_table, as the config has it
+    kept_from: str | None = None  # the run that found all this, if tonight's could not look
+    shared_primary_keys: int = 0  # among the rows that are on one side
     emptied: list[Side] = []
     still_emptied: list[Side] = []  # those of them that an earlier run found emptied
     tallies: list[Tally] = []
@@ -67,6 +80,7 @@ class RowOutcome(Outcome):
     findings_files: list[str] = []  # these paths are relative to the audit's folder
     sample_files: list[str] = []
     baselines: list[Baseline] = []
+    replaced_files: list[str] = []  # of earlier runs, and of no use once this is in the history
     incremental: bool = False
     full_scan_because: str | None = None  # why a table that is to be incremental was not
     history_loss: str | None = None
@@ -75,7 +89,7 @@ class RowOutcome(Outcome):
     unjudged_overdue: int = 0  # those of them that were reported longer than missing_grace ago
     hints: list[str] = []
     settled: int = 0  # keys that differed at first, and count as the same
-    aged_out: int = 0  # findings whose rows the clock has taken out of the filter
+    outside: int = 0  # open findings whose rows have left the filter
     odd_one_out: dict[Side, int] = {}  # mismatches in which this side differs from most databases
     accepts_used: list[int] = []  # positions in the config's `accept`
     pins: dict[str, Pin] = {}
@@ -96,36 +110,20 @@ class RowOutcome(Outcome):
         emptied = [
             side for side in Side if side in still_emptied or (side in self.emptied + other.emptied and not rows[side])
         ]
+        sums = {name: getattr(self, name) + getattr(other, name) for name in _ADD_UP}
+        counts = {name: Counter(getattr(self, name)) + Counter(getattr(other, name)) for name in _COUNTS}
+        firsts = {name: getattr(self, name) or getattr(other, name) for name in _OF_THE_TABLE}
+        fields: dict[str, Any] = sums | counts | firsts
         return RowOutcome(
+            **fields,
             pair=self.pair,
             failure=failure,
-            method=self.method or other.method,
-            drift=self.drift or other.drift,
-            taken_at=self.taken_at or other.taken_at,
             lsn=Both.of(lambda side: max(filter(None, [self.lsn[side], other.lsn[side]]), default=None)),
             hints=list(dict.fromkeys(self.hints + other.hints)),
-            basis=self.basis or other.basis,
             rows=rows,
-            keys=self.keys + other.keys,
-            same=self.same + other.same,
-            resolved=self.resolved + other.resolved,
             emptied=emptied,
             still_emptied=still_emptied,
-            tallies=self.tallies + other.tallies,
-            mismatches_by_column=Counter(self.mismatches_by_column) + Counter(other.mismatches_by_column),
-            findings_files=self.findings_files + other.findings_files,
-            sample_files=self.sample_files + other.sample_files,
-            baselines=[one.model_copy(update={"emptied": emptied}) for one in self.baselines + other.baselines],
             incremental=self.incremental and other.incremental,
-            full_scan_because=self.full_scan_because or other.full_scan_because,
-            history_loss=self.history_loss or other.history_loss,
-            left_out=Counter(self.left_out) + Counter(other.left_out),
-            unjudged=self.unjudged + other.unjudged,
-            unjudged_overdue=self.unjudged_overdue + other.unjudged_overdue,
-            settled=self.settled + other.settled,
-            aged_out=self.aged_out + other.aged_out,
-            odd_one_out=Counter(self.odd_one_out) + Counter(other.odd_one_out),
-            accepts_used=self.accepts_used + other.accepts_used,
             # Just one shard holds an accepted key. If that one failed, its values are not known yet.
             pins={} if failure else self.pins | {name: pin for name, pin in other.pins.items() if pin.values},
         )

@@ -88,6 +88,16 @@ class Edited(Label):
     YES = "yes"
 
 
+class State(Label):
+    """Where a real finding stands in a run. One that is resolved is only counted."""
+
+    NEW = "new"
+    STILL_OPEN = "still_open"
+    RESOLVED = "resolved"
+    VANISHED = "vanished"
+    LOST = "lost"
+
+
 class LeftOut(Label):
     """Why rows were not judged."""
 
@@ -97,6 +107,7 @@ class LeftOut(Label):
     TOO_FRESH = "too_fresh"
     OTHER_ORIGIN = "other_origin"
     STILL_CHANGING = "still_changing"
+    DISMISSED = "dismissed"
 
 
 class KeyOrigin(Label):

@@ -40,6 +40,7 @@ class Run(Record):
     is_recheck: bool = False
     owner: list[str] | None = None  # the ids of the DAG and of its run
     as_of: datetime | None = None  # where windows end, if not at the start
+    map_index: int | None = None  # of its task
 
 
 class Shard(NamedTuple):
@@ -88,6 +89,7 @@ class Unit(Record):
     shard: Shard = Shard()
     bytes: int | None = None  # an estimate, where there is one
     repeat: int = 0
+    rank: tuple[int, int] = (0, 1)  # its place among the entries of its source table, and their number
     check: str | None = None  # then `entry` is a position in the config's `aggregates`
 
     def pair(self, target: str) -> Pair:
@@ -136,7 +138,7 @@ class Plan(Record):
     target_failures: dict[str, Failure] = {}  # of those for which nothing could be planned
     addresses: dict[str, str] = {}  # of the source, and of each target that answered
     memory: Memory = Memory.model_construct()
-    open_findings: dict[str, int] = {}  # by target, as of the last run that compared each table
+    only: list[str] = []  # the tables that were asked for, if not all
     unassigned: list[Unassigned] = []
     units: list[Unit] = []
     checks: list[Unit] = []

@@ -29,6 +29,7 @@ class Change(NamedTuple):
     counted_in: tuple[str, ...] = ()  # the fields of `TableRepair` that tell of its risks
     digest: int = 0  # the audit's, of the row that is sent
     finding: int = 0  # its number among those of the table
+    is_outside: bool = False  # of the filter, so it need not land within it
     failure: str = ""  # why the last attempt to write it failed
 
 
@@ -37,13 +38,17 @@ def in_batches(changes: Iterable[Change], most_rows: int) -> Iterator[list[Chang
     batch: list[Change] = []
     size = 0
     for change in changes:
-        if batch and (len(batch) >= most_rows or size > _BATCH_BYTES or change.columns != batch[0].columns):
+        if batch and (len(batch) >= most_rows or size > _BATCH_BYTES or _kind(change) != _kind(batch[0])):
             yield batch
             batch, size = [], 0
         batch.append(change)
         size += len(change.values) + len(change.before)
     if batch:
         yield batch
+
+
+def _kind(change: Change) -> object:
+    return change.columns, change.is_outside
 
 
 class ChangeList:

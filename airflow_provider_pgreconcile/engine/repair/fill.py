@@ -46,7 +46,7 @@ def _batches(chunk: bytes, size: int, columns: tuple[str, ...], key: Sequence[st
     lines, risks = chunk.splitlines(), ("changed_side_unknown",)
     for start in range(0, len(lines), size):
         batch = [
-            _change((b"", columns, line[_DIGEST_WIDTH + 1 :], "", b"", risks, int(line[:_DIGEST_WIDTH]), 0, ""))
+            _change((b"", columns, line[_DIGEST_WIDTH + 1 :], "", b"", risks, int(line[:_DIGEST_WIDTH]), 0, False, ""))
             for line in lines[start : start + size]
         ]
         batch[:_SHOWN] = [one._replace(key=pick(one.values, list(map(columns.index, key)))) for one in batch[:_SHOWN]]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..rows.stored import MISMATCHING_CELLS, REAL, read_findings, read_findings_of_any_age
+from ..rows.stored import IS_OPEN, MISMATCHING_CELLS, read_findings, read_findings_of_any_age
 from ..rows.workbench import Desk
 from ..sqltext import quote_text
 
-_FOR_THE_HISTORY = """key, nth, identity, status, first_seen, state, changed_on, change,
+_FOR_THE_HISTORY = """key, nth, identity, status, first_seen, state, changed_on, change, was_shared, outside,
     COLUMNS('^(source|target)_(rows|digest|edited)$')"""
 
 
@@ -17,15 +17,15 @@ def number_findings(desk: Desk, files: Sequence[Path], numbered: Path) -> None:
     desk.run(f"""COPY (
         SELECT row_number() OVER () AS number, {_FOR_THE_HISTORY}, source_xmin, target_xmin, accepted,
                list_transform({MISMATCHING_CELLS}, lambda c: c.column) AS differing
-        FROM {read_findings_of_any_age(files)} WHERE {REAL} AND left_out IS NULL) TO {_parquet(numbered)}""")
+        FROM {read_findings_of_any_age(files)} WHERE {IS_OPEN}) TO {_parquet(numbered)}""")
 
 
 def list_findings(desk: Desk, numbered: Path, file: Path) -> None:
     """As lines of JSON. Sorted, so that updates of the same columns share batches."""
     desk.run(f"""COPY (
-        SELECT number, key, status, accepted, differing, COLUMNS('^(source|target)_(xmin|digest|edited)$')
-        FROM {read_findings([numbered])}
-        ORDER BY status, differing, TRY_CAST(key[1] AS DOUBLE), key[1]) TO {quote_text(str(file))} (FORMAT json)""")
+        SELECT number, key, status, accepted, outside, differing, COLUMNS('^(source|target)_(xmin|digest|edited)$')
+        FROM {read_findings([numbered])} ORDER BY outside, status, differing, TRY_CAST(key[1] AS DOUBLE), key[1])
+        TO {quote_text(str(file))} (FORMAT json)""")
 
 
 def pick_findings(desk: Desk, numbered: Path, numbers: Iterable[int]) -> Path:

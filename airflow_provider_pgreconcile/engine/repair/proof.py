@@ -133,7 +133,7 @@ class Proof:
         [(places, rewritten)] = _passed(self._transaction.run(self._checks.whereabouts(), returned))
         [(stamped, altered, lines)] = _passed(self._transaction.run(self._checks.read_back(), sent, places))
         effects = self._side_effects(rewritten) + Counter(("overridden_by_triggers", name) for name in stamped)
-        if in_sight := self._checks.in_sight():
+        if not self._batch[0].is_outside and (in_sight := self._checks.in_sight()):
             keys = json.dumps([[change.key.decode()] for change in self._batch], ensure_ascii=False)
             _passed(self._transaction.read_only(in_sight, keys, places))
         return lines, effects + Counter({("altered_by_triggers", ""): altered})

@@ -112,6 +112,7 @@ class Repair:
         wanted = [
             table
             for table in audited.tables
+            if not table.is_only_kept
             if table.rows.failure or any(tally.status.is_real for tally in table.rows.tallies)
             if table.pair.target in audit.couples or table.pair.target not in audit.config.targets
             if not self._only or any(one.matches_shown(table.pair.source_table) for one in self._only)
@@ -224,7 +225,7 @@ class Repair:
                 with audit.bench.desk((), large=True) as desk:
                     journal.keep_findings(plan, pick_findings(desk, plan.findings, plan.account.findings_written))
         repaired = [one.model_copy(update={"at": now}) for plan in plans for one in plan.repaired]
-        audit.history.add_repairs(audit.config.name, [one for own in self._accounts for one in own.writes], repaired)
+        audit.history.add_repairs([one for own in self._accounts for one in own.writes], repaired)
 
     def _plan(self, audit: Audit, plan: Plan, couple: Couple, table: TableResult, at_a_time: int) -> TablePlan | None:
         unit = next((unit for unit in _units(plan, couple) if unit.pair(couple.target) == table.pair), None)

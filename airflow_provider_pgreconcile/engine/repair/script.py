@@ -132,7 +132,7 @@ END"""
             names = "(SELECT string_agg(DISTINCT name, ', ') FROM unnest(stamped) name)"
             yield f"IF stamped <> '{{}}' THEN RAISE WARNING USING MESSAGE = {quote_text(warning)} || {names}; END IF;"
         yield self._check(checks.side_effects(), "cardinality(returned), rewritten")
-        if action is not Action.DELETE and (in_sight := checks.in_sight()):
+        if action is not Action.DELETE and not self._batch[0].is_outside and (in_sight := checks.in_sight()):
             yield self._check(in_sight, "sent, places")
 
     def _still_due(self) -> str:

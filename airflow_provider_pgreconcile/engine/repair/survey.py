@@ -32,6 +32,7 @@ class Wanted(NamedTuple):
     counted_in: tuple[str, ...]
     xmin: bytes | None  # where the write also destroys what was not compared, the row must be untouched
     finding: int
+    is_outside: bool
 
 
 class Row(NamedTuple):
@@ -69,7 +70,8 @@ class Survey:
     def plan(self, file: Path, rows_at_a_time: int) -> None:
         with file.open(encoding="utf-8") as lines:
             wanted = filter(None, (self._wanted(json.loads(line)) for line in lines))
-            while some := list(islice(wanted, rows_at_a_time)):
+            groups = (group for _, group in groupby(wanted, key=lambda one: one.is_outside))
+            for some in (some for group in groups for some in iter(partial(_take, group, rows_at_a_time), [])):
                 self._subscriptions.wait()
                 live = again_if_lost(partial(self._fetch_both, some))
                 with closing(live.source), closing(live.target):
@@ -98,7 +100,16 @@ class Survey:
             digests = Both.of(lambda side: _as_field(finding[f"{side}_digest"]))
             uncompared = action is Action.DELETE or not all(one.is_compared for one in self._transfer.copied)
             xmin = _as_field(finding[f"{self._to}_xmin"]) if uncompared else None
-            return Wanted(action, key, columns, digests, _risks(action, edited[self._to]), xmin, finding["number"])
+            return Wanted(
+                action,
+                key,
+                columns,
+                digests,
+                _risks(action, edited, self._to),
+                xmin,
+                finding["number"],
+                finding["outside"],
+            )
         return None
 
     def _why_to_keep(self, action: Action, edited: Both[Edited]) -> str | None:
@@ -106,7 +117,11 @@ class Survey:
             return f"last changed on {'both sides' if edited[self._to.other] is Edited.YES else f'the {self._to}'}"
         # With no history the source is taken to be right, and an insert replaces nothing.
         is_presumed = edited[self._to] is Edited.NEVER_COMPARED and (self._to is Side.TARGET or action is Action.INSERT)
-        return None if edited[self._to] is Edited.NO or is_presumed else "history cannot tell which side changed it"
+        return (
+            None
+            if _is_vouched_for(action, edited, self._to) or is_presumed
+            else "history cannot tell which side changed it"
+        )
 
     def _to_update(self, differing: list[str]) -> tuple[str, ...]:
         """A cell that differs only in its formatting is not among them. What is not compared goes along."""
@@ -126,6 +141,8 @@ class Survey:
     def _fetch(self, session: Session, side: Side, wanted: list[Wanted]) -> LiveRows:
         """Each row's digest, xmin, state, place and values."""
         comparison, destination = self._comparison, self._plan.destination
+        if wanted[0].is_outside:
+            comparison = comparison.without_filters(Both("true", "true"))
         key = [field.forms[side].text for field in comparison.key]
         clauses = partial(comparison.clauses, side, deleted=None)
         session.begin("SELECT", [comparison.tables[side]])
@@ -177,7 +194,7 @@ class Survey:
         else:
             place, before = (alive[to][0].place, alive[to][0].line) if alive[to] else (b"", b"")
             values = alive[to.other][0].line if alive[to.other] else b""
-            about = wanted.counted_in, int(wanted.digests[to.other] or 0), wanted.finding
+            about = wanted.counted_in, int(wanted.digests[to.other] or 0), wanted.finding, wanted.is_outside
             return Change(wanted.key, wanted.columns, values, place.decode(), before, *about)
         return None
 
@@ -201,10 +218,21 @@ class Survey:
                     yield change._replace(values=pick(change.values, positions))
 
 
-def _risks(action: Action, edited: Edited) -> tuple[str, ...]:
+def _take(wanted: Iterator[Wanted], count: int) -> list[Wanted]:
+    return list(islice(wanted, count))
+
+
+def _is_vouched_for(action: Action, edited: Both[Edited], to: Side) -> bool:
+    """A row may be lacking only because of where the filter stands, so a delete needs to be seen as one."""
+    return edited[to] is Edited.NO and (action is not Action.DELETE or edited[to.other] is Edited.YES)
+
+
+def _risks(action: Action, edited: Both[Edited], to: Side) -> tuple[str, ...]:
+    if _is_vouched_for(action, edited, to):
+        return ()
     if action is Action.DELETE:
-        return () if edited is Edited.NO else ("unsynced_deleted",)
-    return {Edited.NO: (), Edited.YES: ("edits_overwritten",)}.get(edited, ("changed_side_unknown",))
+        return ("unsynced_deleted",)
+    return ("edits_overwritten",) if edited[to] is Edited.YES else ("changed_side_unknown",)
 
 
 def _as_field(number: int | None) -> bytes | None:

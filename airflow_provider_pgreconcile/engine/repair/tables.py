@@ -16,9 +16,9 @@ from ..pairing import Pairing
 from ..postgres.catalog import Catalog
 from ..postgres.snapshot import read_snapshot, snapshot_query
 from ..postgres.tables import Table
-from ..rows.compare import basis_of
 from ..rows.comparison import Comparison
 from ..rows.queries import Queries
+from ..rows.spec import basis_of
 from ..rows.stored import download_findings
 from . import refusals
 from .changes import Account, TablePlan
@@ -64,7 +64,9 @@ class PairRepair:
         self._choices = choices
         self._folder = folder
         pairing, to = couple.pairing(unit), choices.to
-        self._comparison = comparison = Comparison(pairing, couple.variables(unit))
+        self._comparison = comparison = Comparison(
+            pairing, couple.variables(unit), masked_vars=couple.config.masked_vars
+        )
         self._queries = Queries(comparison, couple.servers, audit.store.digest_key, secret=b"")
         refusals.check_key(pairing)
         refusals.check_slice(couple, unit, choices)
@@ -115,7 +117,7 @@ class PairRepair:
             raise AuditError(reason)
         if plan.changes[Action.INSERT]:
             refusals.check_computed(pairing, self._transfer, choices.to, plan.destination)
-        scope = self._comparison.scope(self._couple.servers.map(lambda server: server.address), Shard())
+        scope = self._queries.scope(Shard())
         file, hashing, now = journal.name_findings(), self._queries.hashing, datetime.now(timezone.utc)
         plan.repaired = [Repaired(pair=self._pair, side=choices.to, scope=scope, hashing=hashing, file=file, at=now)]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..config import Accept
 from ..model import Pair, Pin, digest
 from ..sqltext import quote_text
-from .stored import REAL, read_findings, values_digest
+from .stored import IS_GONE, REAL, read_findings, values_digest
 from .workbench import Desk
 
 _KEY = "list_transform(key, lambda part: if(part IS NULL OR part = 'null', 'NULL', part))"
@@ -57,7 +57,7 @@ class Acceptances:
     def pin_earlier(self, desk: Desk, files: list[Path]) -> None:
         """A new entry was written with the last report in view, so it means that run's values."""
         if files and self._entries.keys() - self._values.keys():
-            self._pin(desk, f"(FROM {read_findings(files)} WHERE state IS NOT NULL)")
+            self._pin(desk, f"(FROM {read_findings(files)} WHERE state IS NOT NULL AND NOT {IS_GONE})")
 
     def pin_the_rest_to_nothing(self) -> None:
         """For when the last run is known to have had no finding for them."""

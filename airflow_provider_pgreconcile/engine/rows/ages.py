@@ -14,10 +14,10 @@ _LEAST_TIME_TO_STAY_FRESH = timedelta(days=1)
 def in_grace_sql(policy: RowPolicy, now: datetime) -> str:
     """SQL for whether a finding is young enough to be waited for. A conflict never is."""
     missing = f"status IN {tuple(map(str, MISSING))}"
-    one_sided_edit = f"status = '{Status.VALUE_MISMATCH}' AND changed_on IN {tuple(map(str, Side))}"
+    one_sided_edit = f"status = '{Status.VALUE_MISMATCH}' AND (changed_on IN {tuple(map(str, Side))} OR change = 'new')"
     graces = {missing: policy.missing_grace, one_sided_edit: policy.mismatch_grace}
     cases = (f"({kind} AND {_age(now)} < {grace.total_seconds()})" for kind, grace in graces.items() if grace)
-    return f"({' OR '.join(cases) or 'status IS NULL'})"
+    return f"({' OR '.join(cases) or 'status IS NULL'}) IS TRUE"
 
 
 def unjudged_counts_sql(entry: TableEntry, now: datetime, is_accepted: str) -> str:

@@ -81,6 +81,19 @@ class Comparison(RowSet):
         merges = self.local_key or any(field.forms[side].merges for field in self.key)
         return self.keyless or (self.pairing.unique_key(side) is not None and not merges)
 
+    @property
+    def primary_key(self) -> list[Field]:
+        """If it is compared but is not the key, and a grace could hide an edit of the key."""
+        index = next((one.columns for one in self.tables.source.unique_keys if one.primary), [])
+        fields = [field for field in self.fields if field.name in index]
+        is_other = len(fields) == len(index) and not set(fields) >= set(self.key)
+        return fields if is_other and self.entry.missing_grace and not self.entry.strict else []
+
+    @property
+    def can_be_sharded(self) -> bool:
+        """Not where two rows whose keys hash apart may be one."""
+        return not (self.local_key or self.primary_key or (self.keyless and self.entry.settle))
+
     def method(self) -> Method:
         shown = partial(shown_sql, self, self._masked_vars)
         return Method(
@@ -98,19 +111,24 @@ class Comparison(RowSet):
             until=self.fence.description if self.fence else None,
         )
 
-    def scope(self, addresses: Both[str], shard: Shard) -> Scope:
-        rules = self.method().normalizers
+    def scope(self, addresses: Both[str], shard: Shard, secret: str) -> Scope:
+        """`secret` keeps a masked value in its SQL from being guessed."""
+        method = self.method()
+        rules, real = method.normalizers, (self.filters, self.deleted, self.computed)
+        salt = [secret] * ((method.filters, method.deleted_when, method.computed) != real)
         columns = sorted(pair.name for pair in self.pairing.compared)
         # A digest is stored, so a setting enters it only where it is used.
         absences = [tuple(self.deleted), list(map(str, self.may_lack))] if any(self.deleted) or self.may_lack else []
         expressions = [(name, *sql) for name, sql in sorted(self.computed.items())]
         return Scope(
             place=digest(tuple(addresses), self.tables.target.name),
-            filters=digest(tuple(self.filters), tuple(shard), *absences),
+            filters=digest(tuple(self.filters), tuple(shard), *absences, *salt),
             key=[field.name for field in self.key],
             pairing=digest(self.keyless, [(field.name, rules.get(field.name)) for field in self.key]),
             columns=columns,
-            rules=digest(sorted(rules.items()), [self.pairing.counterparts[name] for name in columns], *expressions),
+            rules=digest(
+                sorted(rules.items()), [self.pairing.counterparts[name] for name in columns], *expressions, *salt
+            ),
         )
 
     def _field(self, pair: ColumnPair) -> Field:

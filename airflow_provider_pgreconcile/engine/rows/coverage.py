@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from enum import IntEnum
+from itertools import takewhile
 
 from ..conditions import as_at, reads_clock, without_clock
 from ..model import Baseline, Both, Side
 from ..sqltext import has_subquery
 from .comparison import Comparison
 from .past import Past
+from .reconcile import Covered
 
 _MOST_EARLIER_TIMES = 31  # a filter may come back to a row, as one on the day of the month does
 
 
-class Covered(IntEnum):
-    """By which comparisons."""
-
-    LAST = 0
-    PERHAPS = 1
-    NONE = 2
-
-
 def covered_sql(past: Past, side: Side, runs_old_filters: bool) -> str:
     """Postgres' SQL for how a row is `Covered`."""
-    comparison, last = past.comparison, past.last
+    comparison, last = past.queries.comparison, past.last
     if not last or (past.scope.has_rows_of(last.scope) and not comparison.moves_with_clock):
         return str(Covered.LAST.value)
 
@@ -41,10 +34,16 @@ def covered_sql(past: Past, side: Side, runs_old_filters: bool) -> str:
         else:
             yield without_clock(condition)
 
-    in_last = as_at(last.taken_at, filter_of(last) or "false")
-    in_any = " OR ".join(dict.fromkeys(f"({condition})" for baseline in past.here for condition in perhaps(baseline)))
-    cases = f"WHEN {in_last} THEN {Covered.LAST:d} WHEN {in_any} THEN {Covered.PERHAPS:d} ELSE {Covered.NONE:d}"
-    return comparison.pairing.expression(side, f"CASE {cases} END")
+    def any_of(baselines: Iterable[Baseline]) -> str:
+        return " OR ".join(dict.fromkeys(f"({sql})" for baseline in baselines for sql in perhaps(baseline))) or "false"
+
+    cases = {as_at(last.taken_at, filter_of(last) or "false"): Covered.LAST}
+    if (own := past.own) and own is not last:  # as where slices take turns
+        cases.setdefault(any_of(takewhile(lambda one: one is not own, past.here)), Covered.PERHAPS)
+        cases.setdefault(as_at(own.taken_at, filter_of(own) or "false"), Covered.OWN)
+    cases.setdefault(any_of(past.here), Covered.PERHAPS)
+    whens = " ".join(f"WHEN {condition} THEN {covered:d}" for condition, covered in cases.items())
+    return comparison.pairing.expression(side, f"CASE {whens} ELSE {Covered.NONE:d} END")
 
 
 def filters_to_keep(comparison: Comparison) -> Both[str] | None:
@@ -55,7 +54,7 @@ def filters_to_keep(comparison: Comparison) -> Both[str] | None:
 
 
 def times_to_keep(past: Past) -> list[datetime]:
-    own = past.own if past.comparison.moves_with_clock else None
+    own = past.own if past.queries.comparison.moves_with_clock else None
     return [own.taken_at, *own.earlier_times][:_MOST_EARLIER_TIMES] if own else []
 
 

@@ -80,6 +80,11 @@ class Fetcher:
             )
         return fetched
 
+    def fetch_all(self, fields: Sequence[Field], folder: Path, batch_bytes: int) -> Fetched:
+        fetched = self._fetch([_Request(fields, self._located.scope, 0)], folder / "rows", batch_bytes)
+        self._link.end()
+        return fetched
+
     def _plan(self) -> list[list[_Request]]:
         comparison, located = self._comparison, self._located
         # With one side empty there are no values to compare.

@@ -14,7 +14,7 @@ from ..model import Side, Status
 from ..postgres.forms import Scale
 from .cells import Judge
 from .comparison import Comparison, Field
-from .stored import MISMATCHING_CELLS, read_findings
+from .stored import IS_OPEN, MISMATCHING_CELLS, read_findings
 from .workbench import Desk
 
 _MOST_CELLS = 5000
@@ -91,7 +91,7 @@ class Clues:
     def key_hints(self, desk: Desk, files: list[Path]) -> Iterator[str]:
         spelt = "list_transform(key, lambda part: lower(trim(part)))"
         sides = (
-            f"SELECT {spelt} FROM {read_findings(files)} WHERE status = '{status}' AND left_out IS NULL"
+            f"SELECT {spelt} FROM {read_findings(files)} WHERE status = '{status}' AND {IS_OPEN}"
             for status in (Status.ONLY_IN_SOURCE, Status.ONLY_IN_TARGET)
         )
         [(count,)] = desk.run(f"SELECT count(*) FROM ({' INTERSECT '.join(sides)})")

@@ -16,6 +16,7 @@ from ..postgres.snapshot import read_snapshot, snapshot_query
 from ..scratch import scratch_folder
 from .cells import Judge
 from .classify import Classifier
+from .comparison import Field
 from .fetch import Fetched, Fetcher
 from .large import LargeValues
 from .locate import Located, Locator, Tuning
@@ -24,6 +25,8 @@ from .queries import Queries, Selection
 from .reader import Reader
 from .spool import Batch, batches
 from .workbench import Desk, Workbench
+
+MOST_DIGESTS = 1_000_000  # rows; each takes 16 bytes on the link and in the store
 
 Announce = Callable[[str, int], None]
 
@@ -37,8 +40,12 @@ class Look:
         large: LargeValues,
         announce: Announce = lambda *_: None,
         whole: bool = True,
+        digests_of: Side | None = None,
     ) -> None:
         """Unless it is `whole`, it only finds what differs, and its counts mean nothing."""
+        self._digests_of = digests_of
+        self._keeps_all = False
+        self.digests: bytes | None = None  # each key's hash and digest on that side
         self._queries = queries
         self._comparison = comparison = queries.comparison
         self._scope = scope
@@ -69,13 +76,15 @@ class Look:
         located = self._locate(reader, since)
         self._take_snapshots(reader.opening_rows())
         self.rows = located.rows
+        if (own := self._digests_of) and self.rows[own] <= MOST_DIGESTS:
+            [[(self.digests,)]] = reader.ask(self._digests)[own]
         self._fetcher = Fetcher(reader.link, self._queries, self._judges, located, self._large)
         self._spared = located.spared
         self._count_spared()
         return self._fetcher.has_work
 
-    def classify(self, bench: Workbench, fetched: Callable[[], None], found: Callable[[Desk, str], None]) -> None:
-        """Follows `locate`. Calls `fetched` once the servers are done, and `found` with each query for findings."""
+    def classify(self, bench: Workbench, found: Callable[[Desk, str], None]) -> None:
+        """Follows `locate`. Calls `found` with each query for findings."""
         with scratch_folder() as scratch:
             self._announce("fetching", 3 * self._fetcher.estimated_rows)
             with ThreadPoolExecutor() as meanwhile:
@@ -84,9 +93,20 @@ class Look:
             self._count_spared()
 
             self._announce("classifying", 2 * self._fetcher.estimated_rows)
-            fetched()
             for group in groups:
                 self._classify(bench, group, found)
+
+    def at_all(
+        self, reader: Reader, fields: Sequence[Field], bench: Workbench, found: Callable[[Desk, str], None]
+    ) -> None:
+        """In place of `locate` and `classify`: fetches these fields of every row, and keeps the keys that agree too."""
+        for side in Side:
+            reader.begin(side, "SELECT", [self._comparison.tables[side]])
+        self._keeps_all = True
+        located = Located(self._scope, Both(0, 0), (), 0, [], None)
+        with scratch_folder() as scratch:
+            fetcher = Fetcher(reader.link, self._queries, self._judges, located, self._large)
+            self._classify(bench, fetcher.fetch_all(fields, scratch, self._tuning.batch_bytes), found)
 
     def gain(self, rows: Both[int], source_keys: int) -> None:
         """Keeps the counts in step with findings that come from a later look."""
@@ -114,7 +134,9 @@ class Look:
 
     def _pair(self, desk: Desk, group: Fetched, batch: Batch) -> list[str]:
         """Returns the queries for the batch's findings."""
-        classifier = Classifier(desk, self._comparison, group.fields, self._judges, list(self._queries.facts))
+        classifier = Classifier(
+            desk, self._comparison, group.fields, self._judges, list(self._queries.facts), self._keeps_all
+        )
         classifier.load(batch)
         batch.delete()
         if self._comparison.needs_every_key:
@@ -162,16 +184,22 @@ class Look:
     def _take_snapshots(self, rows: Both[tuple[object, ...]]) -> None:
         self.snapshots = Both.of(lambda side: read_snapshot(rows[side], self._comparison.tables[side], side))
 
+    def _digests(self, side: Side) -> list[str]:
+        values = self._queries.hash_of(self._comparison.key, side), self._queries.digest(side)
+        return [self._queries.packed(side, values, self._scope)] if side is self._digests_of else []
+
     def _glance(self, side: Side) -> list[str]:
         fingerprint = self._queries.fingerprint(side, self._comparison.fields)
         sums = self._queries.bucket_sums(side, self._scope, 1, fingerprint)
-        return [self._snapshot_query(side), sums, *self._census(side)]
+        return [self._snapshot_query(side), sums, *self._census(side), *self._digests(side)]
 
     def _take_if_equal(self, answers: Both[list[Rows]]) -> bool:
         sums = answers.map(lambda answer: answer[1][0])
         if sums.source != sums.target:
             return False
         self._take_snapshots(answers.map(lambda answer: answer[0][0]))
+        if own := self._digests_of:
+            [(self.digests,)] = answers[own].pop()
         self._take_census(answers.map(lambda answer: answer[2:]))
         self.rows = sums.map(lambda row: row[0])
         return True

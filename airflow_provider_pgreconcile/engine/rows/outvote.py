@@ -10,7 +10,7 @@ from ..model import Pair, RowOutcome, Side, Status
 from ..scratch import scratch_folder
 from ..sqltext import quote_text
 from ..store import Store
-from .stored import KEY_ID, REAL, download_findings, read_findings, stored_id, values_digest
+from .stored import IS_GONE, KEY_ID, REAL, download_findings, read_findings, stored_id, values_digest
 from .workbench import Workbench
 
 
@@ -40,7 +40,7 @@ def _vote(compared: list[RowOutcome], store: Store, bench: Workbench) -> dict[Pa
                 mismatch = f"status = '{Status.VALUE_MISMATCH}' AND left_out IS NULL"
                 desk.run(f"""
                     INSERT INTO votes SELECT {number}, {KEY_ID}, if({mismatch}, {values_digest("")}, NULL)
-                    FROM {read_findings([file])} WHERE {REAL}""")
+                    FROM {read_findings([file])} WHERE {REAL} AND NOT {IS_GONE}""")
         desk.run(f"""
             CREATE TEMP TABLE odd AS SELECT target, id,
                 1 + {f"{len(compared)} - count(*) OVER (PARTITION BY id)" if silent_agree else 0} AS with_source,

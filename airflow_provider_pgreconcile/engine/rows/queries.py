@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import SameTableError
-from ..model import Both, Side, Snapshot, digest
+from ..model import Both, Scope, Shard, Side, Snapshot, digest
 from ..postgres.catalog import Server
 from ..postgres.forms import Carrier, Form
 from ..postgres.session import set_locally
@@ -73,14 +73,19 @@ class Queries:
         self._buckets = Hasher(bytes.fromhex(digest_key), portable, transcode)
         forms = [(field.name, *field.forms) for field in comparison.fields]
         self.hashing = digest(digest_key, sha256, portable, transcode, forms, list(map(comparison.unique_on, Side)))
+        self.routing = digest(digest_key, portable, transcode, forms[: len(comparison.key)])
+        self.digest_key = digest_key
         self.facts: dict[str, Both[str]] = {}  # by name: SQL for a further number to fetch with each row
         self._refuse_comparison_with_itself()
 
-    def for_rows_of(self, comparison: Comparison) -> Queries:
+    def for_rows_of(self, comparison: Comparison, **facts: Both[str]) -> Queries:
         """It must have the same fields."""
         other = copy(self)
-        other.comparison = comparison
+        other.comparison, other.facts = comparison, self.facts | facts
         return other
+
+    def scope(self, shard: Shard) -> Scope:
+        return self.comparison.scope(self.servers.map(lambda server: server.address), shard, self.digest_key)
 
     def effort(self, side: Side, rows: int, buckets: int = 1, parallel: bool = True) -> str:
         """Settings for a query that fingerprints this many rows, which the planner cannot judge."""
@@ -128,6 +133,16 @@ class Queries:
     def digest(self, side: Side) -> str:
         """Of a row's compared columns. It stays the same from run to run."""
         return self._digests.of_row(self.comparison.fields, side)
+
+    def hash_of(self, fields: Sequence[Field], side: Side) -> str:
+        """The same on both sides, and from run to run."""
+        return self._buckets.for_purpose("lookup").of_key(fields, side)
+
+    def packed(self, side: Side, values: Sequence[str], selection: Selection, limit: int | None = None) -> str:
+        """These 64-bit numbers of each row, all in one value."""
+        numbers = " || ".join(f"int8send({value})" for value in values)
+        rows = f"SELECT {numbers} {self.comparison.clauses(side, self._passes(side, selection))} LIMIT {limit or 'ALL'}"
+        return f"SELECT coalesce(string_agg(numbers, ''), '') FROM ({rows}) selected (numbers)"
 
     def key_fingerprint(self, side: Side, unless: Sieve) -> str:
         [excepted] = self._passes(side, (unless,))

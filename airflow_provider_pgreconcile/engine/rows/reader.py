@@ -55,6 +55,3 @@ class Reader:
         if any(session.is_beginning for session in sessions):
             self.link.each(lambda side: sessions[side].is_beginning and sessions[side].query())
         return sessions.map(lambda session: session.opening_row)
-
-
-Read = Callable[[Callable[[Reader], None]], None]  # calls the work with a link, and again if that is lost

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..findings import MASK, Cell, Finding, Sample
-from ..model import FORMAT_VERSION, Both, LeftOut, Pair, Severity, Side, Status, Tally
+from ..model import FORMAT_VERSION, Both, LeftOut, Pair, Severity, Side, State, Status, Tally
 from ..sqltext import quote_text
 from ..store import Store
 from .accept import Acceptances
@@ -38,10 +38,8 @@ class Recorder:
         prefix: str,
         now: datetime,
         acceptances: Acceptances,
-        large: LargeValues,
     ) -> None:
         self._acceptances = acceptances
-        self._large = large
         self._comparison = comparison
         self._store = store
         self._prefix = prefix
@@ -54,7 +52,7 @@ class Recorder:
         self._in_grace = in_grace_sql(comparison.entry, now)
         self._now = now
         self._counts: Counter[Tally] = Counter()
-        self._sample: dict[Status, list[Finding]] = {}
+        self._sample: dict[Status | State, list[Finding]] = {}
         self._documents = {field.name for field in comparison.fields if field.forms.source.is_json}
         self.clues = Clues(comparison)
         self.files: dict[str, Path] = {}  # each with its local copy
@@ -67,17 +65,23 @@ class Recorder:
         self.open = 0  # real findings that this run or an earlier one reported
         self.lacking_since: dict[Side, datetime] = {}  # of the oldest missing row that is not accepted
         self.settled = 0
+        self.gone: Counter[State] = Counter()
+        self.outside = 0  # open findings
+        self.rows_outside: Counter[Side] = Counter()  # which the comparison within the filter did not count
+        self.hidden: Counter[Side] = Counter()  # rows within the filter whose other copy is not
         self.unjudged = self.unjudged_overdue = 0
         self.left_out: dict[LeftOut, int] = Counter()
 
-    def record(self, desk: Desk, query: str, scratch: Path) -> None:
+    def record(self, desk: Desk, query: str, scratch: Path, large: LargeValues, is_looked_up: bool = False) -> None:
         file = scratch / f"findings-{len(self.files)}.parquet"
         if not self._write(desk, query, file):
             return
         findings = read_findings([file])
         gravest, any_real = self._count(desk, findings)
-        for status, severity in gravest.items():
-            self._extend_sample(desk, findings, status, severity)
+        for kind, severity in gravest.items():
+            self._extend_sample(desk, findings, kind, severity, large)
+        if is_looked_up:
+            self._count_outside(desk, findings)
         path = f"{self._prefix}.{len(self.files)}{SEALED if self._masks_key else '.parquet'}"
         self._store.upload(self._sealed(desk, file) if self._masks_key else file, path)
         self.files[path] = file
@@ -111,9 +115,9 @@ class Recorder:
         seal(file, cover, self._store.digest_key)
         return cover
 
-    def _count(self, desk: Desk, findings: str) -> tuple[dict[Status, Severity], bool]:
+    def _count(self, desk: Desk, findings: str) -> tuple[dict[Status | State, Severity], bool]:
         """Returns the gravest severity for each status that is reported, and whether any finding is real."""
-        gravest: dict[Status, Severity] = {}
+        gravest: dict[Status | State, Severity] = {}
         any_real = False
         unjudged_counts = unjudged_counts_sql(self._comparison.entry, self._now, self._acceptances.would_accept)
         for status, severity, state, changed_on, in_grace, accepted, left_out, *counts in desk.run(f"""
@@ -122,6 +126,10 @@ class Recorder:
                    {unjudged_counts}, min(first_seen), count(nullif(source_rows, 0)), sum(source_rows), sum(target_rows)
             FROM {findings} GROUP BY 1, 2, 3, 4, 5, 6, 7"""):
             count, routes, unjudged, unjudged_overdue, first_seen, source_keys, *rows = counts
+            if state in (State.VANISHED, State.LOST):
+                self.gone[State(state)] += count
+                gravest[State(state)], any_real = Severity.CRITICAL, True
+                continue
             self.unjudged += unjudged
             self.unjudged_overdue += unjudged_overdue
             self.count += count
@@ -149,7 +157,18 @@ class Recorder:
             self.clues.gather(desk, f"FROM {findings} WHERE {_reported(Status.VALUE_MISMATCH)}")
         return gravest, any_real
 
-    def _extend_sample(self, desk: Desk, findings: str, status: Status, gravest: Severity) -> None:
+    def _count_outside(self, desk: Desk, findings: str) -> None:
+        for *sides, count, is_open in desk.run(f"""
+            SELECT source_outside, source_rows, target_outside, target_rows, count(*), state IS NOT NULL AND outside
+            FROM {findings} GROUP BY ALL"""):
+            outside, rows = Both(*sides[::2]), Both(*sides[1::2])
+            self.outside += count * bool(is_open)
+            self.rows_outside.update({side: rows[side] * count for side in Side if outside[side]})
+            self.hidden.update({side: count for side in Side if outside[side] == 0 and outside[side.other]})
+
+    def _extend_sample(
+        self, desk: Desk, findings: str, status: Status | State, gravest: Severity, large: LargeValues
+    ) -> None:
         kept = self._sample.setdefault(status, [])
         if (
             len(kept) == SAMPLE_SIZE
@@ -166,21 +185,22 @@ class Recorder:
             SELECT struct_pack(key, status, severity, source_rows, target_rows, cells, first_seen, state, changed_on,
                                change, accept, accepted, in_grace := {self._in_grace}, id := {its_id})
             FROM (FROM {findings} WHERE {_reported(status)} {order} LIMIT {SAMPLE_SIZE}) {order}""")
-        kept += [self._for_display(row) for (row,) in rows]
+        kept += [self._for_display(row, large) for (row,) in rows]
         kept.sort(key=lambda finding: (finding.in_grace, bool(finding.accepted), -finding.severity.rank))
         del kept[SAMPLE_SIZE:]
 
-    def _cell(self, stored: dict[str, Any]) -> Cell:
-        values: Both[str | None] = Both.of(lambda side: stored[side] and self._large.whole(stored[side]))
+    def _cell(self, stored: dict[str, Any], large: LargeValues) -> Cell:
+        values: Both[str | None] = Both.of(lambda side: stored[side] and large.whole(stored[side]))
         paths = changed_paths(values) if stored["column"] in self._documents else []
         return Cell.model_validate(stored | {"values": excerpts(values), "paths": paths})
 
-    def _for_display(self, row: dict[str, Any]) -> Finding:
+    def _for_display(self, row: dict[str, Any], large: LargeValues) -> Finding:
         masks = (field.settings.mask for field in self._comparison.key)
         shown = {
             "key": [MASK if masked else excerpt(value) for value, masked in zip(row["key"], masks, strict=True)],
             "rows": Both(row["source_rows"], row["target_rows"]),
-            "cells": list(map(self._cell, row["cells"])),
+            "cells": [self._cell(cell, large) for cell in row["cells"]],
+            "gone": row["state"] if row["state"] in (State.VANISHED, State.LOST) else None,
             "first_seen": row["first_seen"] and row["first_seen"].replace(tzinfo=timezone.utc),
             "is_new": row["state"] == "new",
             "accepted": self._acceptances.reason(row["accept"]) if row["accepted"] else None,
@@ -189,5 +209,5 @@ class Recorder:
         return Finding.model_validate(row | shown)
 
 
-def _reported(status: Status) -> str:
-    return f"status = '{status}' AND left_out IS NULL"
+def _reported(kind: Status | State) -> str:
+    return f"state = '{kind}'" if isinstance(kind, State) else f"status = '{kind}' AND left_out IS NULL"

@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TypeVar
 
-from ..conditions import as_at, reads_clock, without_clock
+from ..conditions import as_at, reads_clock
 from ..config import TableEntry
 from ..model import Both, Side
 from ..pairing import Pairing
@@ -41,14 +41,13 @@ class RowSet:
     def moves_with_clock(self) -> bool:
         return any(reads_clock(condition) for condition in self.filters if condition)
 
-    def at_any_time(self: R, within: Both[str], but_now: bool) -> R:
-        """With the rows that only the clock keeps out of the filters or, if `but_now`, just those."""
+    def without_filters(self: R, within: Both[str]) -> R:
         wider = copy(self)
-        wider._applied_filters = self._applied_filters.map(
-            lambda condition: without_clock(condition) + f" AND ({condition}) IS NOT TRUE" * but_now
-        )
-        wider.within = within
+        wider._applied_filters, wider.within = Both("true", "true"), within
         return wider
+
+    def is_outside(self, side: Side) -> str:
+        return f"({self.pairing.expression(side, self._timed(self.filters[side] or 'true'))} IS NOT TRUE)"
 
     def clauses(self, side: Side, conditions: Iterable[str], deleted: bool | None = False) -> str:
         """FROM and WHERE for the live rows, the soft-deleted ones or, with None, both."""

@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
-from ..model import ChangedOn, Edited, Side, Status
+from ..model import ChangedOn, Edited, Side, State, Status
 from ..sqltext import quote_text
 from ..store import Store
 from .seal import unseal
 
 REAL = f"status NOT IN ('{Status.SAME}', '{Status.SAME_AFTER_NORMALIZATION}')"
+IS_GONE = f"(state IN ('{State.VANISHED}', '{State.LOST}')) IS TRUE"  # then the rest is as it was last seen
+IS_OPEN = f"{REAL} AND left_out IS NULL AND NOT {IS_GONE}"
 MISMATCHING_CELLS = f"list_filter(cells, lambda c: c.status = '{Status.VALUE_MISMATCH}')"
 # The same for a key in all looks at a pair of tables. It is never stored, since a masked key could be guessed from it.
 KEY_ID = "hash(coalesce(identity, key::VARCHAR) || ' ' || nth)"
@@ -45,14 +47,17 @@ def read_findings(files: Iterable[Path]) -> str:
 
 def read_findings_of_any_age(files: Iterable[Path]) -> str:
     """With their `filename`, and the columns that earlier releases did not write."""
-    later = ", ".join(f"NULL::VARCHAR AS {name}" for name in ("left_out", "last_known_on", *_EDITED))
-    edited = (
+    texts, flags = ("left_out", "last_known_on", *_EDITED), ("accepted", "outside", "was_shared")
+    later = ", ".join([*(f"NULL::VARCHAR AS {name}" for name in texts), *(f"NULL::BOOL AS {name}" for name in flags)])
+    derived = [
         f"""coalesce({name}, CASE coalesce(last_known_on, changed_on) WHEN '{side.other}' THEN '{Edited.NO}'
             WHEN '{ChangedOn.UNKNOWN}' THEN '{Edited.UNKNOWN}' ELSE '{Edited.YES}' END) AS {name}"""
         for side, name in zip(Side, _EDITED, strict=True)
-    )
+    ]
+    derived += ["coalesce(was_shared, change = 'deleted', false) AS was_shared"]
+    derived += [f"{name} IS TRUE AS {name}" for name in ("accepted", "outside")]
     stored = f"SELECT *, filename FROM {read_findings(files)} UNION ALL BY NAME (SELECT {later} LIMIT 0)"
-    return f"(SELECT * REPLACE ({', '.join(edited)}) FROM ({stored}))"
+    return f"(SELECT * REPLACE ({', '.join(derived)}) FROM ({stored}))"
 
 
 def timestamp(moment: datetime) -> str:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from ..config import Accept
+from ..config import Config
 from ..history import History
 from ..progress import Progress
 from ..store import Store
@@ -22,7 +21,7 @@ class Tools:
     bench: Workbench
     progress: Progress
     tuning: Tuning
-    accept: Sequence[Accept]
+    config: Config
     stopping: threading.Event
     secret: bytes  # behind the fingerprints
     now: datetime

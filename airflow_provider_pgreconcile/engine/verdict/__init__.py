@@ -10,6 +10,7 @@ from ..model import (
     AggregateOutcome,
     AnyOutcome,
     AuditResult,
+    Baseline,
     Drift,
     Failure,
     Memory,
@@ -25,6 +26,7 @@ from ..model import (
 )
 from .aggregate import judge_aggregate
 from .drift import AcceptedDrift, drift_reasons
+from .kept import Kept
 from .reasons import errors
 from .table import judge_table
 from .targets import Attendance
@@ -36,14 +38,22 @@ def conclude(
     schemas: Sequence[SchemaOutcome],
     rows: Sequence[RowOutcome],
     aggregates: Sequence[AggregateOutcome] = (),
+    earlier: Sequence[tuple[Baseline, RowOutcome]] = (),
 ) -> AuditResult:
-    """Every planned result must be there. One that is absent is an error."""
+    """Every planned result must be there. One that is absent is an error.
+
+    What is open in the `earlier` outcomes goes on counting wherever this run could not look.
+    """
+    kept = Kept(config, plan, earlier)
     attendance = Attendance(config, plan, (outcome.failure for outcome in (*schemas, *rows, *aggregates)))
     accepted = AcceptedDrift(config.accept, plan.memory.pins, plan.run.started_at.date())
     tables, notes, compared = [], [], []
     of_unchecked: list[tuple[Policy, list[Drift]]] = []
     reasons = [*errors([plan.failure]), *attendance.reasons()]
-    for policy, schema, outcome in _outcomes(config, plan, schemas, rows):
+    shards: list[RowOutcome] = []
+    for policy, schema, parts in _outcomes(config, plan, schemas, rows):
+        outcome, done = reduce(RowOutcome.merge, parts), [part for part in parts if not part.failure]
+        shards += _for_the_history(done, outcome, earlier)
         failure = None if config.excuses(schema.failure) else schema.failure
         if not schema.failure and not plan.run.is_recheck and not outcome.failure:
             compared.append(outcome.pair)
@@ -54,10 +64,14 @@ def conclude(
             notes.append(f"{outcome.pair} was not checked: the connection was lost.")
             of_unchecked.append((policy, marked.drift))
             reasons += errors([failure])
+            tables += kept.of_table(policy, outcome.pair, done)
             continue
         if config.excuses(schema.failure):
             notes.append(f"The schema of {outcome.pair} was not checked: the connection was lost.")
+        if outcome.failure:
+            outcome = reduce(RowOutcome.merge, kept.take(outcome.pair, done), outcome)
         tables.append(judge_table(policy, outcome, marked, plan.run.is_recheck))
+    tables += kept.of_absent_targets()
     checks = []
     for found in _aggregate_outcomes(plan, aggregates):
         if config.excuses(found.failure):
@@ -91,7 +105,7 @@ def conclude(
         unassigned={one.table: one.rows for one in plan.unassigned if not one.failure},
         notes=notes,
         lone_target="" if config.is_fleet else digest(*map(config.identities_of, config.targets)),
-        not_rechecked=sum(plan.open_findings.get(name, 0) for name in plan.target_failures),
+        shards=shards,
         memory=Memory() if plan.run.is_recheck else attendance.memory.merge(Memory(pins=pins, gaps=gaps)),
         tables=tables,
         aggregates=checks,
@@ -102,9 +116,9 @@ def conclude(
 
 def _outcomes(
     config: Config, plan: Plan, schemas: Sequence[SchemaOutcome], rows: Sequence[RowOutcome]
-) -> Iterator[tuple[RowPolicy, SchemaOutcome, RowOutcome]]:
+) -> Iterator[tuple[RowPolicy, SchemaOutcome, list[RowOutcome]]]:
     for outcome in (outcome for outcome in plan.unresolved if not outcome.pair.check):
-        yield config, SchemaOutcome(pair=outcome.pair), RowOutcome(pair=outcome.pair, failure=outcome.failure)
+        yield config, SchemaOutcome(pair=outcome.pair), [RowOutcome(pair=outcome.pair, failure=outcome.failure)]
 
     planned: dict[Pair, tuple[TableEntry, list[Shard]]] = {}
     for target in plan.targets:
@@ -117,7 +131,20 @@ def _outcomes(
         # A fault that is excused must not hide one that is not.
         parts.sort(key=lambda part: config.excuses(part.failure))
         schema = schema_by_pair.get(pair) or _absent(SchemaOutcome, pair, "schema diff")
-        yield entry, schema, reduce(RowOutcome.merge, parts)
+        yield entry, schema, parts
+
+
+def _for_the_history(
+    done: Sequence[RowOutcome], whole: RowOutcome, earlier: Sequence[tuple[Baseline, RowOutcome]]
+) -> Iterator[RowOutcome]:
+    """Findings that were divided among other shards are taken over only by all the new ones together."""
+    for part in done:
+        others = {one.id for one, _ in earlier if one.shard != part.shard} if whole.failure else set()
+        baselines = [
+            one.model_copy(update={"emptied": whole.emptied, "inherits": sorted(set(one.inherits) - others)})
+            for one in part.baselines
+        ]
+        yield part.model_copy(update={"baselines": baselines})
 
 
 def _aggregate_outcomes(plan: Plan, outcomes: Sequence[AggregateOutcome]) -> Iterator[AggregateOutcome]:

@@ -16,8 +16,7 @@ from .table import judge_table
 
 def was_compared(part: TableResult | AggregateResult) -> bool:
     """In this run, unlike a table that only keeps the findings of an earlier one."""
-    outcome = part.rows if isinstance(part, TableResult) else part.outcome
-    return bool(outcome.method) and not getattr(outcome, "kept_from", None)
+    return bool(part.rows.method and not part.rows.kept_from if isinstance(part, TableResult) else part.outcome.method)
 
 
 def judge_drift(config: Config, plan: Plan, schemas: Sequence[SchemaOutcome]) -> list[tuple[Drift, Verdict]]:

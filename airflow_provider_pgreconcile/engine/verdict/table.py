@@ -29,9 +29,11 @@ FEW_MISSING = 100  # rows; up to this many, `max_missing` does not apply
 def judge_table(policy: RowPolicy, rows: RowOutcome, schema: SchemaOutcome, is_recheck: bool) -> TableResult:
     counting = rows.model_copy(update={"tallies": [tally for tally in rows.tallies if not tally.accepted]})
     reasons = [*errors([rows.failure, schema.failure])]
-    if not rows.failure:
+    if rows.method:
+        reasons += _gone(policy, rows)
         reasons += _row_reasons(policy, counting)
         reasons += _unjudged(policy, rows)
+    if not rows.failure:
         reasons += () if is_recheck else _nothing_compared(policy, rows)
         reasons += _too_few_rows(policy, rows) if isinstance(policy, TableEntry) and not is_recheck else ()
         reasons += [accepted(rows.accepted, "finding")] if rows.accepted else ()
@@ -42,12 +44,20 @@ def judge_table(policy: RowPolicy, rows: RowOutcome, schema: SchemaOutcome, is_r
         rows=rows,
         drift=schema.drift,
         reasons=reasons,
-        hints=[*_aged_out(rows), *_hints(rows), *rows.hints],
+        hints=[*_kept(rows), *_outside(rows), *_hints(rows), *rows.hints],
         overdue=_overdue(policy, counting),
         without_grace=list(Status)
         if policy.strict
         else [one for one in MISSING if _why_no_grace(policy, counting, one)],
     )
+
+
+def _gone(policy: RowPolicy, rows: RowOutcome) -> Iterator[Reason]:
+    if rows.lost:
+        text = f"{counted(rows.lost, 'row')} lost before syncing; restore the data, or run `pgreconcile dismiss`"
+        yield fault(policy, Severity.CRITICAL, text)
+    if rows.vanished:
+        yield warning(policy, f"{counted(rows.vanished, 'row')} vanished without ever arriving")
 
 
 def _too_few_rows(entry: TableEntry, rows: RowOutcome) -> Iterator[Reason]:
@@ -67,6 +77,9 @@ def _row_reasons(policy: RowPolicy, rows: RowOutcome) -> Iterator[Reason]:
             yield fault(policy, _gravest(due), text)
         if waiting:
             yield warning(policy, f"{counted(_total(waiting), 'edit')} on one side, within mismatch_grace")
+    if shared := rows.shared_primary_keys:
+        text = f"{counted(shared, 'row')} missing on each side under one primary key, which may be an edit of the key"
+        yield fault(policy, rows.method.gravest, text)
     for status in MISSING:
         due, waiting = _split_by_grace(rows, status)
         missing = f"missing on the {status.absent_from}"
@@ -89,6 +102,8 @@ def _unjudged(policy: RowPolicy, rows: RowOutcome) -> Iterator[Reason]:
     if waiting := rows.unjudged - overdue:  # a busy row may be on its way in every run, so not even `strict` fails
         text = f"{counted(waiting, 'key')} too fresh to judge, but differing since an earlier run"
         yield Reason(verdict=Verdict.WARN, text=text)
+    if changing := rows.left_out.get(LeftOut.STILL_CHANGING):
+        yield Reason(verdict=Verdict.WARN, text=f"{counted(changing, 'row')} kept changing, and could not be compared")
 
 
 def _nothing_compared(policy: RowPolicy, rows: RowOutcome) -> Iterator[Reason]:
@@ -145,12 +160,14 @@ def _gravest(tallies: list[Tally]) -> Severity:
     return max((tally.severity for tally in tallies), key=lambda severity: severity.rank)
 
 
-def _aged_out(rows: RowOutcome) -> Iterator[str]:
-    if rows.aged_out:
-        yield (
-            f"The rows of {counted(rows.aged_out, 'finding')} have aged out of the filter, and are followed until they "
-            "agree. To repair them, run with a filter that holds them."
-        )
+def _kept(rows: RowOutcome) -> Iterator[str]:
+    if rows.kept_from:
+        yield f"Not checked in this run. Its findings are as run {rows.kept_from} left them."
+
+
+def _outside(rows: RowOutcome) -> Iterator[str]:
+    if rows.outside:
+        yield f"The rows of {counted(rows.outside, 'finding')} are outside the filter. They are still compared."
 
 
 def _hints(rows: RowOutcome) -> Iterator[str]:

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from ..config import Config
 from ..model import Failure, Memory, Plan, Reason, Severity, Verdict, database_label
-from .reasons import counted, fault, warning
+from .reasons import fault, warning
 
 
 class Attendance:
@@ -37,8 +37,6 @@ class Attendance:
             if (grace := self._config.offline_grace_of(name)) is not None:
                 since, was_seen = self._absent_since(name)
                 when = f"{'last seen' if was_seen else 'never seen, first tried'} {since:%Y-%m-%d %H:%M} UTC"
-                if findings := self._plan.open_findings.get(name):
-                    when += f", with {counted(findings, 'open finding')}"
                 text = f"The {database_label(name)} is offline ({when})"
                 if self._plan.run.started_at - since < grace:
                     reason = warning(self._config, f"{text}, within offline_grace")

@@ -39,7 +39,7 @@ def subject(part: TableResult | AggregateResult) -> str:
 def findings_in(part: TableResult | AggregateResult) -> int:
     if isinstance(part, AggregateResult):
         return part.outcome.groups_off
-    return part.rows.count(*(status for status in Status if status.is_real))
+    return part.rows.count(*(status for status in Status if status.is_real)) + part.rows.lost
 
 
 def is_fleet(result: AuditResult) -> bool:
@@ -47,7 +47,7 @@ def is_fleet(result: AuditResult) -> bool:
 
 
 def checked(result: AuditResult) -> int:
-    return sum(not part.error for part in result.parts)
+    return sum(not part.error for part in result.parts) - sum(table.is_only_kept for table in result.tables)
 
 
 def by_gravity(result: AuditResult) -> list[TableResult | AggregateResult]:

@@ -24,11 +24,15 @@ class Need(Label):
     FORMATTING = "formatting"
     ACCEPTED = "accepted"
     PENDING = "pending"
+    VANISHED = "vanished"
     DRILL_DOWN = "drill_down"
     DUE = "due"
+    LOST = "lost"
 
     @staticmethod
     def of(found: Finding | Tally, part: TableResult | AggregateResult) -> Need:
+        if isinstance(found, Finding) and found.gone:
+            return Need(found.gone)
         if not found.status.is_real:
             return Need.FORMATTING
         if isinstance(part, AggregateResult):
@@ -80,6 +84,7 @@ def select(report: Report) -> Selection:
         rows = part.rows if isinstance(part, TableResult) else part.outcome.drill_down
         for tally in rows.tallies if rows else ():
             totals[Need.of(tally, part)] += tally.count
+        totals.update({Need.VANISHED: rows.vanished, Need.LOST: rows.lost} if rows else {})
         names = (rows.method.key or rows.method.columns) if rows and rows.method else []
         own = sorted((Shown(part.pair, names, one, Need.of(one, part)) for one in report.findings(part)), key=_order)
         # The first of each need, so that no table and no kind of finding goes unseen.
