@@ -186,5 +186,5 @@ class Audited:
         if not files:
             return []
         with duckdb.connect() as connection:
-            rows = connection.execute("FROM read_parquet(?) ORDER BY key, nth", [files])
+            rows = connection.execute("FROM read_parquet(?, union_by_name = true) ORDER BY key, nth", [files])
             return [dict(zip((column[0] for column in rows.description), row, strict=True)) for row in rows.fetchall()]

@@ -40,8 +40,14 @@ class Facts:
         if self.agreed and "key_hash" in fetched:
             had_agreed = f"{self.agreed_on}_key_hash IN (SELECT key_hash FROM {self.agreed})"
         copies = (f"{side} := {self._copy(side, fetched, has_previous)}" for side in Side)
-        previous = [f"{name} := was.{name}" for name in (*_OF_PREVIOUS, "is_of_this_run", "source_edited", "target_edited")]
-        was = f"if(was IS NULL, NULL, struct_pack({', '.join(previous)}, repaired_on := repaired_on))" if has_previous else "NULL"
+        previous = [
+            f"{name} := was.{name}" for name in (*_OF_PREVIOUS, "is_of_this_run", "source_edited", "target_edited")
+        ]
+        was = (
+            f"if(was IS NULL, NULL, struct_pack({', '.join(previous)}, repaired_on := repaired_on))"
+            if has_previous
+            else "NULL"
+        )
         return f"""struct_pack(status := status, {", ".join(copies)}, columns := {columns}, had_agreed := {had_agreed},
             is_first := nth = 1, previous := {was})"""
 

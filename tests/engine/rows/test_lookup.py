@@ -3,7 +3,7 @@ from datetime import datetime, timezone
 import pytest
 
 from airflow_provider_pgreconcile.engine.postgres import pool
-from airflow_provider_pgreconcile.engine.rows.compare import RowDiff
+from airflow_provider_pgreconcile.engine.rows import compare
 from dev.cluster import Cluster
 from tests.harness import STRATEGIES, Database, night
 
@@ -26,11 +26,7 @@ def lost(dbs):
 
 
 def history(audited):
-    return audited.verdict, audited.summary["tables"][0]["history"]
-
-
-def open_for(new=0, still_open=0, overdue=0, resolved=0):
-    return {"new": new, "still_open": still_open, "overdue": overdue, "resolved": resolved}
+    return audited.verdict, {name: count for name, count in audited.summary["tables"][0]["history"].items() if count}
 
 
 @pytest.mark.parametrize(
@@ -47,15 +43,15 @@ def test_a_lost_row_that_ages_out_of_the_filter_becomes_overdue_and_then_resolve
         return dbs.audit(WINDOW | entry, at=night(number), strategy=strategy)
 
     dbs.load(TABLE, target=LOSE_ONE)
-    assert history(audit(1)) == ("warn", open_for(new=1))
+    assert history(audit(1)) == ("warn", {"new": 1})
     dbs.load(source="UPDATE t SET officer = officer WHERE id = 1", target="DELETE FROM t WHERE id = 2")
-    assert history(audit(2)) == ("warn", open_for(still_open=1))
+    assert history(audit(2)) == ("warn", {"still_open": 1})
     overdue = audit(5)
-    assert history(overdue) == ("fail", open_for(still_open=1, overdue=1))
+    assert history(overdue) == ("fail", {"still_open": 1, "overdue": 1})
     assert (overdue.counts, tuple(overdue.table.rows.rows)) == ({"same": 1, "only_in_source": 1}, (2, 1))
-    assert "The rows of 1 finding have aged out of the filter" in overdue.terminal
+    assert "The rows of 1 finding are outside the filter" in overdue.terminal
     dbs.target.sql(row(1))
-    assert history(audit(6)) == ("pass", open_for(resolved=1))
+    assert history(audit(6)) == ("pass", {"resolved": 1})
 
 
 @pytest.mark.parametrize(
@@ -76,7 +72,7 @@ def test_a_lost_row_that_ages_out_of_the_filter_becomes_overdue_and_then_resolve
     ],
 )
 @pytest.mark.parametrize("key", [{"key_columns": "id"}, {}], ids=["key", "no key"])
-def test_a_straggler_is_found_by_any_kind_of_key(dbs, kind, value, key):
+def test_a_finding_outside_the_filter_is_found_by_any_kind_of_key(dbs, kind, value, key):
     dbs.load(f"CREATE TABLE t (id {kind}, officer int, grade text, at timestamptz)", row(value))
     dbs.audit(WINDOW | key, at=night(1))
     audited = dbs.audit(WINDOW | key, at=night(5))
@@ -94,7 +90,7 @@ def test_a_straggler_is_found_by_any_kind_of_key(dbs, kind, value, key):
 )
 def test_it_is_followed_through_an_edit_to_the_config(lost, edit):
     for number in (5, 6):
-        assert history(lost.audit(WINDOW | edit, at=night(number))) == ("fail", open_for(still_open=1, overdue=1))
+        assert history(lost.audit(WINDOW | edit, at=night(number))) == ("fail", {"still_open": 1, "overdue": 1})
 
 
 def test_and_when_that_edit_is_taken_back(dbs):
@@ -103,15 +99,15 @@ def test_and_when_that_edit_is_taken_back(dbs):
     assert dbs.audit(WINDOW, at=night(5)).verdict == "fail"
 
 
-def test_a_new_window_does_not_take_over_the_findings_of_the_whole_table(dbs):
+def test_a_new_window_takes_over_the_findings_of_the_whole_table(dbs):
     dbs.load(TABLE, target=LOSE_ONE).audit(at=night(1))
-    assert dbs.audit(WINDOW, at=night(5)).verdict == "pass"
+    assert dbs.audit(WINDOW, at=night(5)).verdict == "fail"
 
 
 @pytest.mark.parametrize(
     ("source", "target", "counts"),
     [
-        ("UPDATE t SET officer = 8 WHERE id = 1", "", {}),
+        ("UPDATE t SET officer = 8 WHERE id = 1", "", {"only_in_source": 1}),
         (LOSE_ONE, row(1), {}),
         ("", row(1, "major"), {"value_mismatch": 1}),
         ("", f"ALTER TABLE t DROP CONSTRAINT t_pkey; {row(1)} {row(1)}", {"duplicate_key": 1}),
@@ -122,11 +118,11 @@ def test_what_becomes_of_it(lost, source, target, counts):
     assert lost.load("", source, target).audit(WINDOW, at=night(2)).counts == {"same": 1, **counts}
 
 
-def test_it_is_accepted_until_the_entry_expires_or_let_go_by_a_fixed_bound(lost):
+def test_it_is_accepted_until_the_entry_expires_and_no_bound_lets_it_go(lost):
     accept = [{"table": "t", "key": 1, "reason": "A test entry", "expires": night(6).date()}]
     verdicts = [lost.audit(WINDOW, at=night(number), accept=accept).verdict for number in (5, 6, 7)]
     bounded = WINDOW | {"where": f"{WINDOW['where']} AND at > '{night(1)}'"}
-    assert [*verdicts, lost.audit(bounded, at=night(8)).verdict] == ["warn", "warn", "fail", "pass"]
+    assert [*verdicts, lost.audit(bounded, at=night(8)).verdict] == ["warn", "warn", "fail", "fail"]
 
 
 def test_neither_a_repair_nor_a_recheck_takes_an_aged_mismatch_for_mended(dbs, pgreconcile):
@@ -134,7 +130,10 @@ def test_neither_a_repair_nor_a_recheck_takes_an_aged_mismatch_for_mended(dbs, p
     config = dbs.config_file(WINDOW | {"exclude_columns": "at"})
     pgreconcile("run", "--config", config)
     dbs.load("UPDATE t SET at = at - interval '3 days'")
-    assert "now outside the filter" in pgreconcile("repair", "--config", config, "--mode", "upsert").out
+    assert (
+        "changed on the source and the target since"
+        in pgreconcile("repair", "--config", config, "--mode", "upsert").out
+    )
     rechecked = pgreconcile("recheck", "--config", config)
     assert (rechecked.code, "1 rows compared, 1 real mismatch(es)" in rechecked.out) == (1, True)
 
@@ -153,7 +152,7 @@ def test_a_key_of_daily_snapshots_is_not_followed_into_other_days(dbs):
     assert dbs.load(snapshot(night(2))).audit(today, at=night(2)).verdict == "pass"
 
 
-def test_stragglers_are_looked_up_without_reading_the_table(dbs):
+def test_open_keys_are_looked_up_without_reading_the_table(dbs):
     dbs.load(
         f"""{TABLE} INSERT INTO t SELECT n, 0, 'minor', '2020-01-01' FROM generate_series(21, 50000) n;
             CREATE INDEX ON t (at); ANALYZE t;
@@ -168,23 +167,23 @@ def test_stragglers_are_looked_up_without_reading_the_table(dbs):
 
 def test_a_mended_row_within_the_window_is_not_judged_a_second_time(dbs, monkeypatch):
     dbs.load(TABLE, target="DELETE FROM t WHERE id = 20").audit(WINDOW, at=night(1))
-    finish = RowDiff.finish
+    finish = compare._follow
 
     def finish_after_a_write(*arguments):
         dbs.source.sql("UPDATE t SET grade = 'major' WHERE id = 20")
         return finish(*arguments)
 
-    monkeypatch.setattr(RowDiff, "finish", finish_after_a_write)
+    monkeypatch.setattr(compare, "_follow", finish_after_a_write)
     assert dbs.load(target=row(20, at=30)).audit(WINDOW, at=night(2)).counts == {"same": 1}
 
 
 def test_a_target_that_leaves_before_the_lookup_does_not_take_its_findings_along(dbs, monkeypatch):
-    finish = RowDiff.finish
+    finish = compare._follow
     with Cluster() as device:
         dbs.target = Database(device)
         dbs.load(TABLE, target=LOSE_ONE).audit(WINDOW, at=night(1))
         dbs.target.sql("UPDATE t SET grade = 'major' WHERE id = 20")
-        monkeypatch.setattr(RowDiff, "finish", lambda *arguments: device.stop() or finish(*arguments))
+        monkeypatch.setattr(compare, "_follow", lambda *arguments: device.stop() or finish(*arguments))
         monkeypatch.setattr(pool, "_PAUSES_TO_RECONNECT", (0.01,))
         audited = dbs.audit(WINDOW, at=night(2), offline_grace="7d")
     assert (audited.verdict, "after 1 finding" in audited.table.error) == ("error", True)
