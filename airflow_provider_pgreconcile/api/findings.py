@@ -10,7 +10,7 @@ from typing import Any
 
 from ..engine.errors import AuditError
 from ..engine.findings import MASK
-from ..engine.model import AuditResult, ChangedOn, RowOutcome, Severity, Side, Status
+from ..engine.model import AuditResult, ChangedOn, RowOutcome, Severity, Side, State, Status
 from ..engine.rows.stored import read_findings
 from ..engine.rows.workbench import Workbench
 from ..engine.scratch import scratch_folder
@@ -53,8 +53,10 @@ def stream_findings(result: AuditResult, store: Store) -> Iterator[Finding]:
 
     with scratch_folder() as scratch, closing(Workbench()) as bench, bench.desk((), large=True) as desk:
         file = scratch / "findings"
-        query = f"SELECT {_COLUMNS} FROM {read_findings([file])} WHERE left_out IS NULL AND status <> '{Status.SAME}'"
+        found = f"SELECT {_COLUMNS} FROM {read_findings([file])} WHERE left_out IS NULL AND status <> '{Status.SAME}'"
         for rows in result.row_outcomes:
+            # A row vanishes once: it is no finding of a later run that only keeps this one's.
+            query = found + (f" AND state IS DISTINCT FROM '{State.VANISHED}'" if rows.kept_from else "")
             for path in rows.findings_files:
                 # A sealed file is not opened, so a masked key is never at hand.
                 if not store.download(path, file):

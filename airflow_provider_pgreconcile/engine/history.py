@@ -49,7 +49,6 @@ class _Index(Record):
     trend: list[RunPoint] = []
     repairs: list[OwnWrite] = []
     repaired: list[Repaired] = []
-    dismissed: list[Closed] = []
 
 
 class History:
@@ -66,17 +65,15 @@ class History:
         self._trend: list[RunPoint] = []
         self._repairs: dict[tuple[Pair, str], set[int]] = {}
         self._repaired: dict[str, Repaired] = {}
-        self._dismissed: list[Closed] = []
+        self._dismissed = [one for dismissal in self.dismissals() for one in dismissal.findings]
         self.memory = Memory.model_construct()
         self._merge([*indexes, *unlisted])
         self.loss: str | None = None
-        if not known:  # as before the first run, or after the index was lost
-            self._dismissed += [one for dismissal in self.dismissals() for one in dismissal.findings]
-            if not self.finished and any(self.results()):
-                self.loss = (
-                    f"The index in {store.location(HISTORY_FOLDER)} is gone, and runs of an earlier version cannot "
-                    "rebuild it. Ages now count from this run."
-                )
+        if not self.finished and any(self.results()):
+            self.loss = (
+                f"The index in {store.location(HISTORY_FOLDER)} is gone, and runs of an earlier version cannot "
+                "rebuild it. Ages now count from this run."
+            )
 
     def baselines(self, pair: Pair) -> list[Baseline]:
         """Of the pair's source table, the newest first."""
@@ -172,7 +169,6 @@ class History:
             trend=self._trend,
             repairs=list(self._recent_repairs()),
             repaired=[one for one in self._repaired.values() if self._is_news(one)],
-            dismissed=[one for one in self._dismissed if one.baseline in live],
         )
         self._write(index)
 
@@ -181,7 +177,6 @@ class History:
 
     def add_dismissal(self, dismissal: Dismissal) -> None:
         self._store.write(f"{DISMISSALS_FOLDER}/{dismissal.id}.json", dismissal.model_dump_json(indent=2))
-        self._write(_Index(dismissed=dismissal.findings))
 
     def files_in_use(self) -> set[str]:
         """Those that a later run may read."""
@@ -201,7 +196,6 @@ class History:
             self.finished |= {run.id: run for run in index.finished if run.id in self.run_ids}
             self._numbers |= {name: max(number, self._numbers.get(name, 0)) for name, number in index.numbers.items()}
             self._outcomes |= index.outcomes
-            self._dismissed += [one for one in index.dismissed if one not in self._dismissed]
             for write in index.repairs:
                 self._repairs.setdefault((write.pair, write.database), set()).add(write.transaction)
         repaired = [*self._repaired.values(), *(one for index in indexes for one in index.repaired)]

@@ -57,11 +57,7 @@ class PgRepairOperator(AuditOperator):
     @property
     def default_name(self) -> str:
         audit = _audit_upstream(self)
-        if audit is None:
-            return super().default_name
-        if isinstance(audit, AuditOperator):
-            return audit.name or audit.default_name
-        return audit.partial_kwargs.get("name") or f"{self.dag_id}.{audit.task_id}"
+        return _audit_name(audit) if audit else super().default_name
 
     def execute(self, context: Context) -> dict[str, Any]:
         from ..api.repairs import open_repair, read_request, run_repair
@@ -107,10 +103,10 @@ class PgRepairOperator(AuditOperator):
         return str(self._summary_of(audit, context)["run_id"]) if audit else None
 
     def _dry_runs_upstream(self) -> list[Any]:
-        """Those of the same audit."""
+        """Those that share its history, even if another audit comes between."""
         upstream = self.get_flat_relatives(upstream=True) if self.apply and self.get_dag() else ()
         repairs = (task for task in upstream if stands_for(task, PgRepairOperator))
-        return [task for task in repairs if not _applies(task) and _audit_upstream(task) is _audit_upstream(self)]
+        return [task for task in repairs if not _applies(task) and _audit_name(task) == _audit_name(self)]
 
     def _summary_of(self, task: Any, context: Context) -> dict[str, Any]:
         instance = context["ti"]
@@ -126,6 +122,13 @@ class PgRepairOperator(AuditOperator):
 
 def _audit_upstream(task: Any) -> Any:
     return AuditOperator.nearest_upstream(task, PgReconcileReportOperator, PgReconcileOperator)
+
+
+def _audit_name(task: Any) -> str:
+    if isinstance(task, AuditOperator):
+        return task.name or task.default_name
+    audit = _audit_upstream(task) if stands_for(task, PgRepairOperator) else None
+    return task.partial_kwargs.get("name") or (_audit_name(audit) if audit else f"{task.dag_id}.{task.task_id}")
 
 
 def _applies(task: Any) -> bool:

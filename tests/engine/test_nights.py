@@ -113,7 +113,7 @@ def test_no_finding_goes_without_a_word(dbs, pgreconcile, seed):
         assert audited.result.history["resolved"] >= len(closed - gone["vanished"] - gone["lost"]), audited.terminal
         assert not any(any(model.copies(key)) for key in gone["vanished"])
         assert gone["lost"] >= {key for key in lost if not any(model.copies(key))}
-        assert model.replaced or may_lack or not gone["lost"]
+        assert model.replaced or may_lack or gone["lost"] <= lost
         for key in closed - {1}:  # a new row that never arrived is not resolved
             if key in never_shared and not any(model.copies(key)):
                 assert key in gone["lost" if model.replaced and not model.open[key][1][0] else "vanished"]

@@ -202,9 +202,7 @@ print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])"""
     ("differing", "settings", "counts"),
     [
         (1, {}, {"value_mismatch": 1000}),
-        pytest.param(
-            1599, {}, {"value_mismatch": 1000}, marks=pytest.mark.xfail(reason="The sample keeps every cell.")
-        ),
+        (1599, {}, {"value_mismatch": 1000}),
         (1, {"fingerprint": "sha256"}, {"value_mismatch": 1000}),
         (1599, {"key_columns": []}, {"only_in_source": 1000, "only_in_target": 1000}),
     ],

@@ -101,6 +101,11 @@ class Destination:
         """No two rows `within` the slice should have the same `key`. By default that is the whole table."""
         if table.kind not in "rp":
             raise AuditError(f"{table.name} is a {RELATION_KINDS[table.kind]}, and only tables are written.")
+        if not table.stored_here:
+            raise AuditError(
+                f"{table.name} is not stored in this server's own heap, so no write to it can be proved. "
+                "Mend it by other means."
+            )
         [[row]] = catalog.read(_TABLE_QUERY.format(table=oids_of([table.name])))
         root, generated, fixed, self.has_triggers, self.is_owned, self._equalities, is_inherited, counts_writes = row
         if is_inherited:

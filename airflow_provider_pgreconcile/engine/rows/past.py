@@ -147,7 +147,9 @@ class Past:
         """An incremental run assumes that a key which agreed, and has not been written since, still does."""
         comparison, own = self.queries.comparison, self.own
         if not all(table.has_xmin for table in comparison.tables):
-            return "a side has no xmin to go by: it is a view or a foreign table, or only its columns are granted"
+            return (
+                "a side has no xmin to go by: its rows are kept elsewhere, as a view's are, or only columns are granted"
+            )
         if comparison.keyless or not all(map(comparison.unique_on, Side)):
             return "the key is normalized, or is not enforced unique and NOT NULL on both sides"
         if self.may_drift:

@@ -24,6 +24,7 @@ from .stored import KEY_ID, SEALED, read_findings, stored_id
 from .workbench import Desk
 
 SAMPLE_SIZE = 200  # for each status
+_CELLS_IN_SAMPLE = 20_000  # so that the widest table fits in memory
 _SEVERITY_RANK = f"list_position({[str(severity) for severity in Severity]}, severity)"
 _MADE_FROM_THE_KEY = ("identity", "route", "source_digest", "target_digest")
 _CELLS_PER_ROW_GROUP = 200_000  # a group is in memory until it is written
@@ -45,6 +46,7 @@ class Recorder:
         self._prefix = prefix
         about = {**pair.model_dump(), "key_columns": [field.name for field in comparison.key]}
         self._metadata = f"{{format_version: '{FORMAT_VERSION}', pgreconcile: {quote_text(json.dumps(about))}}}"
+        self._sample_size = min(SAMPLE_SIZE, _CELLS_IN_SAMPLE // len(comparison.fields))
         self._rows_per_group = max(_CELLS_PER_ROW_GROUP // len(comparison.fields), 1)
         self._masks_key = any(field.settings.mask for field in comparison.key)
         parts = ("NULL" if field.settings.mask else f"key[{n}]" for n, field in enumerate(comparison.key, start=1))
@@ -171,7 +173,7 @@ class Recorder:
     ) -> None:
         kept = self._sample.setdefault(status, [])
         if (
-            len(kept) == SAMPLE_SIZE
+            len(kept) == self._sample_size
             and not (kept[-1].in_grace or kept[-1].accepted)
             and kept[-1].severity.rank >= gravest.rank
         ):
@@ -184,10 +186,10 @@ class Recorder:
         rows = desk.run(f"""
             SELECT struct_pack(key, status, severity, source_rows, target_rows, cells, first_seen, state, changed_on,
                                change, accept, accepted, in_grace := {self._in_grace}, id := {its_id})
-            FROM (FROM {findings} WHERE {_reported(status)} {order} LIMIT {SAMPLE_SIZE}) {order}""")
+            FROM (FROM {findings} WHERE {_reported(status)} {order} LIMIT {self._sample_size}) {order}""")
         kept += [self._for_display(row, large) for (row,) in rows]
         kept.sort(key=lambda finding: (finding.in_grace, bool(finding.accepted), -finding.severity.rank))
-        del kept[SAMPLE_SIZE:]
+        del kept[self._sample_size :]
 
     def _cell(self, stored: dict[str, Any], large: LargeValues) -> Cell:
         values: Both[str | None] = Both.of(lambda side: stored[side] and large.whole(stored[side]))

@@ -125,5 +125,6 @@ class Settling:
     def _save(self, desk: Desk, query: str) -> Path:
         self._files += 1
         file = self._scratch / f"look-{self._files}.parquet"
-        desk.run(f"COPY ({query}) TO {quote_text(str(file))} (FORMAT parquet, ROW_GROUP_SIZE 10000)")
+        groups = "ROW_GROUP_SIZE 10000, ROW_GROUP_SIZE_BYTES '4MB'"
+        desk.run(f"COPY ({query}) TO {quote_text(str(file))} (FORMAT parquet, {groups})")
         return file

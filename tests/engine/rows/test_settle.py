@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from airflow_provider_pgreconcile.engine.rows.compare import RowDiff
+from airflow_provider_pgreconcile.engine.rows.settle import Settling
 
 ROWS = """CREATE TABLE t (id int PRIMARY KEY, n int, v text);
     INSERT INTO t SELECT n, 0, 'a' FROM generate_series(1, 50) n"""
@@ -11,8 +11,8 @@ ROWS = """CREATE TABLE t (id int PRIMARY KEY, n int, v text);
 @pytest.fixture
 def before_each_look(monkeypatch):
     def install(write):
-        looks, look_again = itertools.count(1), RowDiff.look_again
-        monkeypatch.setattr(RowDiff, "look_again", lambda *arguments: (write(next(looks)), look_again(*arguments)))
+        looks, begin_look = itertools.count(1), Settling.begin_look
+        monkeypatch.setattr(Settling, "begin_look", lambda self: (write(next(looks)), begin_look(self))[1])
 
     return install
 
@@ -38,7 +38,7 @@ def test_it_ends_as_soon_as_nothing_is_left_to_wait_for(dbs, before_each_look):
 @pytest.mark.parametrize(
     ("source", "target", "verdict"),
     [
-        pytest.param("n = n + 1", "n = n + 1", "pass", id="behind"),
+        pytest.param("n = n + 1", "n = n + 1", "warn", id="behind"),
         pytest.param("n = n + 1", "n = n", "fail", id="stuck"),
         pytest.param("n = n + 1", "n = n + 1, v = 'b'", "fail", id="behind-and-wrong-in-another-column"),
     ],
@@ -47,7 +47,7 @@ def test_a_busy_row_that_never_agrees(dbs, before_each_look, source, target, ver
     dbs.load(ROWS, source="UPDATE t SET n = 1 WHERE id = 1")
     before_each_look(lambda _: dbs.load("", *(f"UPDATE t SET {own} WHERE id = 1" for own in (source, target))))
     audited = dbs.audit(settle="1s", strict=True)
-    assert (audited.verdict, audited.left_out) == (verdict, {"still_changing": 1} if verdict == "pass" else {})
+    assert (audited.verdict, audited.left_out) == (verdict, {"still_changing": 1} if verdict == "warn" else {})
 
 
 def test_a_conflict_that_arises_while_settling_stays(dbs, before_each_look):
