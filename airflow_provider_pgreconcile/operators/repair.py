@@ -74,6 +74,10 @@ class PgRepairOperator(AuditOperator):
             ):
                 self.log.info("Repair %s", repair.id)
                 shown = [self._summary_of(task, context) for task in self._dry_runs_upstream()]
+                if any(summary.get("was_cleared") for summary in shown) and self._follows_an_approval():
+                    raise AuditError(
+                        "The dry run was cleared, so the approval may have shown its earlier rows. Trigger a new run."
+                    )
                 shown_by = [summary["id"] for summary in shown]
                 result = run_repair(audit, repair, self._run_id(context, shown), shown_by, lists_rows=not self.apply)
         except AuditError as error:
@@ -84,6 +88,8 @@ class PgRepairOperator(AuditOperator):
             "verdict": str(result.verdict),
             "rows": result.total(),
             "text": text,
+            # Clearing a task raises its tries, and a retry does not.
+            "was_cleared": "ti" in context and context["ti"].max_tries > (self.retries or 0),
         }
         if "ti" in context:
             context["ti"].xcom_push(key=SUMMARY_KEY, value=summary)
@@ -107,6 +113,11 @@ class PgRepairOperator(AuditOperator):
         upstream = self.get_flat_relatives(upstream=True) if self.apply and self.get_dag() else ()
         repairs = (task for task in upstream if stands_for(task, PgRepairOperator))
         return [task for task in repairs if not _applies(task) and _audit_name(task) == _audit_name(self)]
+
+    def _follows_an_approval(self) -> bool:
+        from airflow.providers.standard.operators.hitl import HITLOperator
+
+        return any(stands_for(task, HITLOperator) for task in self.get_flat_relatives(upstream=True))
 
     def _summary_of(self, task: Any, context: Context) -> dict[str, Any]:
         instance = context["ti"]

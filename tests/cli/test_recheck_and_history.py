@@ -18,7 +18,7 @@ def test_recheck_looks_at_the_flagged_keys_alone(pgreconcile, dbs, settings):
     assert pgreconcile("recheck", "--config", config, "--json-output", "s.json").code == 1
     [table] = json.loads(Path("s.json").read_bytes())["tables"]
     assert [table["counts"][status] for status in ("same", "value_mismatch", "only_in_source")] == [1, 1, 1]
-    assert table["history"] == {"new": 0, "still_open": 2, "overdue": 0, "resolved": 1}
+    assert table["history"] == {"new": 0, "still_open": 2, "overdue": 0, "resolved": 1, "vanished": 0, "lost": 0}
 
     dbs.target.sql("UPDATE t SET n = 2 WHERE n = -2; INSERT INTO t VALUES ('k3', 3)")
     done = pgreconcile("recheck", "--config", config)

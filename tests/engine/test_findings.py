@@ -6,8 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from airflow_provider_pgreconcile.connections import direct_connectors
+from airflow_provider_pgreconcile.engine.audit import Audit
+from airflow_provider_pgreconcile.engine.config import load_config
 from airflow_provider_pgreconcile.engine.history import History
-from airflow_provider_pgreconcile.engine.store import new_run
+from airflow_provider_pgreconcile.engine.store import Store, new_run
+from airflow_provider_pgreconcile.engine.verdict import conclude
 from dev.cluster import free_port
 from tests.harness import STRATEGIES, night
 
@@ -269,3 +273,23 @@ def test_a_run_with_the_clock_ahead_freezes_nothing(dbs):
     away = dbs.settings()["databases"] | {"target": {"host": "127.0.0.1", "port": free_port()}}
     offline = [dbs.audit(at=night(n), offline_grace="2d", databases=away, name="away").summary for n in (400, 1, 4)]
     assert "longer than offline_grace" in json.dumps(offline[-1])
+
+
+def test_the_findings_of_a_shard_stand_when_the_target_leaves_before_the_next(make_fleet, dbs):
+    fleet = make_fleet(1).load(f"{TABLE}; INSERT INTO t SELECT generate_series(3, 100), 1, 1")
+    fleet["d1"].sql("UPDATE t SET grade = 2")
+
+    def config():
+        return load_config(dbs.settings(t(shards=2), databases=fleet.databases, offline_grace="7d"))
+
+    online, run = config(), new_run("audit")
+    store = Store.at(online.output_dir, online.name)
+    store.start(run)
+    with Audit(online, direct_connectors(online), store) as audit:
+        plan = audit.plan(run)
+        schemas, [first] = audit.compare_schemas(plan.units), audit.compare_rows(plan.units[:1])
+    fleet.unplug("d1")
+    with Audit(online, direct_connectors(config()), store) as audit:
+        [second] = audit.compare_rows(plan.units[1:])
+    result = conclude(online, plan, schemas, [first, second])
+    assert (result.verdict, result.total("value_mismatch")) == ("fail", first.count("value_mismatch"))

@@ -110,7 +110,14 @@ def test_runs_in_between_neither_resolve_a_finding_nor_reset_its_age(late, table
         assert not late.audit(*tables, at=night(number), keep_runs=1, **settings).result.history["resolved"]
     audited = late.audit(at=night(4), keep_runs=1)
     assert (audited.verdict, ledger(audited)) == ("fail", {30: "1 unknown"})
-    assert audited.summary["tables"][0]["history"] == {"new": 0, "still_open": 1, "overdue": 1, "resolved": 0}
+    assert audited.summary["tables"][0]["history"] == {
+        "new": 0,
+        "still_open": 1,
+        "overdue": 1,
+        "resolved": 0,
+        "vanished": 0,
+        "lost": 0,
+    }
 
 
 def test_filters_that_change_every_night_do_not_reset_ages(late):
@@ -122,11 +129,12 @@ def test_filters_that_change_every_night_do_not_reset_ages(late):
         )
 
 
-def test_a_run_over_fewer_columns_keeps_a_mismatchs_age_and_side(dbs):
+def test_a_mismatch_in_a_column_that_is_left_out_closes_and_returns_with_it(dbs):
     dbs.load(TABLE).audit(at=night(1))
     dbs.load(source=edit(1, "major")).audit(at=night(2))
-    assert not dbs.audit({"source_table": "t", "columns": "ward"}, at=night(3)).result.history["resolved"]
-    assert ledger(dbs.audit(at=night(4))) == {1: "2 source"}
+    assert dbs.audit({"source_table": "t", "columns": "ward"}, at=night(3)).result.history["resolved"] == 1
+    audited = dbs.audit(at=night(4))
+    assert (audited.verdict, ledger(audited)) == ("fail", {1: "4 unknown"})
 
 
 def test_two_targets_under_one_name_have_their_own_ages(late, make_databases):
@@ -182,7 +190,9 @@ def test_runs_at_the_same_time_lose_nothing(dbs):
     for number in (1, 2, 3):
         with ThreadPoolExecutor() as threads:
             runs = [threads.submit(dbs.audit, entry, at=night(number), keep_runs=1) for entry in slices * 2]
-        assert [ledger_of_samples(run.result()) for run in runs] == [{30: night(1)}, {31: night(1)}] * 2
+        for run, key in zip(runs, (30, 31, 30, 31), strict=True):
+            assert ledger_of_samples(run.result())[key] == night(1)
+    assert ledger_of_samples(dbs.audit(at=night(4))) == {30: night(1), 31: night(1)}
 
 
 def ledger_of_samples(audited):
@@ -231,11 +241,10 @@ def test_findings_deleted_by_hand_are_an_error_once(late):
     assert late.audit(at=night(3)).verdict == "warn"
 
 
-@pytest.mark.parametrize(("content", "cause"), [("{", "is damaged"), ('{"format_version": 99}', "later version")])
-def test_a_history_that_cannot_be_read_is_an_error(late, content, cause):
-    next(late.folder.glob("runs/audit/history/*.json")).write_text(content)
+def test_a_history_of_a_later_version_is_an_error(late):
+    next(late.folder.glob("runs/audit/history/*.json")).write_text('{"format_version": 99}')
     audited = late.audit(at=night(2), keep_runs=1)
-    assert (audited.verdict, cause in audited.report.headline()) == ("error", True)
+    assert (audited.verdict, "later version" in audited.report.headline()) == ("error", True)
     assert len(list(late.folder.glob("runs/audit/*/summary.json"))) == 2
 
 

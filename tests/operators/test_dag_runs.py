@@ -105,6 +105,25 @@ def test_history_that_is_lost_is_an_error(run_dag, dbs, dag_id):
     assert "Set output_dir to storage that lasts" in second.summary["error"]
 
 
+def test_a_repair_stays_bound_to_its_dry_run_across_another_audit(run_dag, dbs):
+    table = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT generate_series(2, 9), 'a'"
+    dbs.load(table, "INSERT INTO t VALUES (1, 'new')", "UPDATE t SET v = 'b' WHERE id = 2")
+    run = run_dag("audited_again", tables=[{"source_table": "t"}])
+    assert (run.tasks["repair"], dbs.target.sql("SELECT v FROM t WHERE id < 3 ORDER BY id")) == (
+        "failed",
+        [("new",), ("b",)],
+    )
+
+
+def test_an_approval_does_not_cover_a_dry_run_that_was_cleared(run_dag, dbs):
+    dbs.load(
+        "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(2, 9)", "INSERT INTO t VALUES (1)"
+    )
+    run = run_dag("cleared_dry_run", None, ["--mark-success-pattern", "approval"], tables=[{"source_table": "t"}])
+    assert (run.tasks["clear"], run.tasks["repair"]) == ("success", "failed")
+    assert dbs.target.sql("SELECT FROM t WHERE id = 1") == []
+
+
 def test_a_repair_writes_only_what_its_dry_run_showed(run_dag, dbs):
     table = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT generate_series(2, 9), 'a'"
     dbs.load(table, "INSERT INTO t VALUES (1, 'secret')", "UPDATE t SET v = 'b' WHERE id = 2")

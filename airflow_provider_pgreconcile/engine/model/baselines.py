@@ -20,7 +20,7 @@ class Snapshot(Record):
     database: str
     boot: str
     storage: str
-    files: list[int] = []  # the table's, or its newest partitions'
+    file_of: dict[int, int] = {}  # by the oid of the table, or of each partition
     table: int | None = None  # its oid
     old_row: int | None = None  # the oldest xmin among the table's first rows
     lineage: str | None = None  # like `database`, but the same on every timeline
@@ -39,7 +39,8 @@ class Snapshot(Record):
 
     def has_rows_of(self, earlier: Snapshot) -> bool:
         """Whether xmin tells which rows were written since. A reload gives each a new one, but VACUUM FULL none."""
-        same_files = not set(self.files).isdisjoint(earlier.files) or self.storage == earlier.storage
+        kept = {file == earlier.file_of[oid] for oid, file in self.file_of.items() if oid in earlier.file_of}
+        same_files = kept == {True} or self.storage == earlier.storage
         kept_a_row = self.old_row is not None and (self.old_row - earlier.xmin) % 2**32 >= self.xmax - earlier.xmin
         return self.follows(earlier) and (same_files or (self.table == earlier.table and kept_a_row))
 

@@ -38,7 +38,7 @@ def snapshot_query(table: Table, server: Server) -> str:
         {_PLACE_IN_WAL if server.may_read_control_data else "NULL"}
         FROM (SELECT {quote_text(quote_name(*table.name))}::regclass::oid) t (oid), LATERAL (
             SELECT md5(string_agg(concat(m.relfilenode, ' ', {LAYOUT.format(table="m.oid")}), ',' ORDER BY m.oid)),
-                   (array_agg(m.relfilenode::int8 ORDER BY m.oid DESC) FILTER (WHERE m.relfilenode <> 0))[:20]
+                   array_agg(ARRAY[m.oid::int8, m.relfilenode::int8]) FILTER (WHERE m.relfilenode <> 0)
             FROM pg_class m WHERE m.oid = ANY (ARRAY({FAMILY.format(table="t.oid")}))) family (storage, files)"""
 
 
@@ -57,7 +57,7 @@ def read_snapshot(row: tuple[Any, ...], table: Table, side: str) -> Snapshot:
         database=digest(database),
         boot=digest(boot),
         storage=digest(layout, storage, expressions, types),
-        files=files or [],
+        file_of=dict(files or []),
         table=oid,
         old_row=old_row,
         lineage=digest(lineage) if wal else None,

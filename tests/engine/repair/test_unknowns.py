@@ -221,3 +221,35 @@ def test_the_guard_outlives_a_promotion_unless_transaction_ids_were_lost(dbs, co
                 standby.execute("SELECT pg_current_xact_id()")
             command("sync", *UPSERT)
             assert [rows(pair.target)[n] for n in (1, 2)] == ["a" if lags else "sent", "kept"]
+
+
+def test_a_partition_that_was_reloaded_overwrites_nothing(dbs, command):
+    dbs.load("""CREATE TABLE t (id int PRIMARY KEY, v text) PARTITION BY RANGE (id);
+        CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (3); CREATE TABLE high PARTITION OF t DEFAULT;
+        INSERT INTO t SELECT generate_series(1, 4), 'a'""").config_file()
+    command("run")
+    dbs.load(source="TRUNCATE low; INSERT INTO low VALUES (1, 'stale'), (2, 'a')")
+    assert command("sync", *UPSERT).tables[0]["skipped"] == {UNKNOWN: 1}
+
+
+@pytest.mark.parametrize("meanwhile", [{"where": "id > 0"}, {"shards": 2}], ids=str)
+def test_a_return_to_an_earlier_config_does_not_put_back_a_deleted_row(dbs, command, meanwhile):
+    dbs.load(ROWS).config_file()
+    command("run")
+    dbs.load(source="INSERT INTO t VALUES (7, 'new')").config_file(t(**meanwhile))
+    assert command("sync", *UPSERT).tables[0]["written"] == {"insert": 1}
+    dbs.load(target="DELETE FROM t WHERE id = 7").config_file()
+    command("sync", *UPSERT)
+    assert 7 not in rows(dbs.target)
+
+
+def test_an_edit_stays_guarded_after_its_column_was_left_out_for_a_while(dbs, command):
+    dbs.load(f"{ROWS}; ALTER TABLE t ADD note text").config_file()
+    command("run")
+    dbs.load(target="UPDATE t SET note = 'edit' WHERE id = 1").config_file(t(exclude_columns=["note"]))
+    command("run")
+    dbs.load(source="UPDATE t SET v = 'b' WHERE id = 1")
+    command("sync", *UPSERT)
+    dbs.config_file()
+    command("sync", *UPSERT)
+    assert dbs.target.sql("SELECT note FROM t WHERE id = 1") == [("edit",)]

@@ -55,7 +55,14 @@ def test_a_finding_that_turns_fresh_is_not_resolved_and_keeps_its_age(dbs):
     dbs.load(ROWS, target="DELETE FROM t WHERE id = 1").audit(ENTRY, at=night(0))
     dbs.source.sql(edit(1, night(2)))
     assert dbs.audit(ENTRY, at=night(2)).table.history["resolved"] == 0
-    assert dbs.audit(ENTRY, at=night(4)).table.history == {"new": 0, "still_open": 1, "overdue": 1, "resolved": 0}
+    assert dbs.audit(ENTRY, at=night(4)).table.history == {
+        "new": 0,
+        "still_open": 1,
+        "overdue": 1,
+        "resolved": 0,
+        "vanished": 0,
+        "lost": 0,
+    }
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import os
 from datetime import timedelta
 from pathlib import Path
 
+from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk import DAG, TaskGroup, task, task_group
 from airflow.sdk.exceptions import AirflowSkipException
 from airflow.sdk.execution_time.xcom import XCom
@@ -119,6 +120,32 @@ with DAG("approved"):
         >> PgRepairOperator(task_id="dry_run", trigger_rule="all_done", **audit)
         >> meddle()
         >> PgRepairOperator(task_id="repair", apply=True, mode="mirror", **audit)
+    )
+
+with DAG("audited_again"):
+    named = audit | {"name": "payments", "fail_on": "never"}
+    (
+        PgReconcileOperator(task_id="audit", **named)
+        >> PgRepairOperator(task_id="dry_run", **named)
+        >> PgReconcileOperator(task_id="again", **named)
+        >> PgRepairOperator(task_id="repair", apply=True, mode="upsert", **named)
+    )
+
+with DAG("cleared_dry_run"):
+
+    @task
+    def clear(ti):
+        summary = ti.xcom_pull(task_ids="dry_run", key="summary")
+        assert summary["was_cleared"] is False
+        XCom.delete("summary", ti.dag_id, "dry_run", ti.run_id)
+        XCom.set("summary", summary | {"was_cleared": True}, dag_id=ti.dag_id, task_id="dry_run", run_id=ti.run_id)
+
+    (
+        PgReconcileOperator(task_id="audit", **audit | {"fail_on": "never"})
+        >> PgRepairOperator(task_id="dry_run", **audit)
+        >> clear()
+        >> ApprovalOperator(task_id="approval", subject="Repair?")
+        >> PgRepairOperator(task_id="repair", apply=True, **audit)
     )
 
 shared = {key: value for key, value in audit.items() if key not in ("target_conn_id", "output_dir")}
