@@ -13,8 +13,8 @@ from airflow_provider_pgreconcile.api.runs import publish, run_audit
 from airflow_provider_pgreconcile.connections import direct_connectors
 from airflow_provider_pgreconcile.engine.audit import Audit
 from airflow_provider_pgreconcile.engine.config import load_config
+from airflow_provider_pgreconcile.engine.diff.locate import Tuning
 from airflow_provider_pgreconcile.engine.model import Status
-from airflow_provider_pgreconcile.engine.rows.locate import Tuning
 from airflow_provider_pgreconcile.engine.store import Store, new_run
 from airflow_provider_pgreconcile.reports.terminal import render_terminal
 from dev.cluster import Cluster, free_port

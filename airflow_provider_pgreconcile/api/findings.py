@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
 
+from ..engine.diff.workbench import Workbench
 from ..engine.errors import AuditError
-from ..engine.findings import MASK
+from ..engine.findings.stored import read_findings
 from ..engine.model import AuditResult, ChangedOn, RowOutcome, Severity, Side, State, Status
-from ..engine.rows.stored import read_findings
-from ..engine.rows.workbench import Workbench
+from ..engine.sample import MASK
 from ..engine.scratch import scratch_folder
 from ..engine.store import Store
 

@@ -8,7 +8,6 @@ from datetime import datetime
 
 from ..engine.audit import Audit
 from ..engine.errors import AuditError
-from ..engine.findings import Finding, Sample
 from ..engine.history import History, open_findings
 from ..engine.model import (
     AuditResult,
@@ -18,6 +17,7 @@ from ..engine.model import (
     Run,
 )
 from ..engine.pruning import prune
+from ..engine.sample import Finding, Sample
 from ..engine.store import HTML_FILE, MARKDOWN_FILE, RESULT_FILE, SUMMARY_FILE, Store
 from ..engine.verdict import conclude
 from ..reports.markdown import render_markdown

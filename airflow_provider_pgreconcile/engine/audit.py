@@ -18,7 +18,13 @@ from .aggregates.check import check_aggregate
 from .aggregates.query import AggregateQuery
 from .config import Config
 from .couple import Couple
+from .diff.locate import Tuning
+from .diff.queries import Queries
+from .diff.rowset import filters_of
+from .diff.workbench import Workbench
 from .errors import AuditError
+from .findings.outvote import name_odd_ones
+from .findings.tools import Tools
 from .history import History
 from .lanes import attempt, side_by_side
 from .model import (
@@ -43,12 +49,6 @@ from .postgres.session import Connect
 from .postgres.shared import SharedSnapshot, share_snapshot
 from .progress import Progress
 from .row_step import compare_rows
-from .rows.locate import Tuning
-from .rows.outvote import name_odd_ones
-from .rows.queries import Queries
-from .rows.rowset import filters_of
-from .rows.tools import Tools
-from .rows.workbench import Workbench
 from .schema.step import SchemaStep
 from .scratch import remove_abandoned
 from .store import Store

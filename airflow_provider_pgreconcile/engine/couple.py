@@ -8,6 +8,9 @@ from datetime import datetime
 from typing import TypeVar
 
 from .config import Config
+from .diff.comparison import Comparison
+from .diff.fence import build_fence
+from .diff.reader import Reader
 from .errors import AuditError, ConnectionLostError, StaleSnapshotError
 from .model import Both, Side, TableName, Unit
 from .pairing import ComputedTypes, Pairing
@@ -15,9 +18,6 @@ from .postgres.catalog import Catalog, Server
 from .postgres.pool import Link, Pool, again_if_lost, on_both_sides
 from .postgres.shared import SharedSnapshot
 from .postgres.tables import Table
-from .rows.comparison import Comparison
-from .rows.fence import build_fence
-from .rows.reader import Reader
 from .sqltext import quote_name
 
 T = TypeVar("T")

@@ -6,12 +6,12 @@ import json
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
+from .diff.workbench import Desk, Workbench
 from .errors import AuditError, did_you_mean
+from .findings.stored import KEY_ID, download_findings, read_findings, stored_id
 from .history import History
 from .model import Baseline, Closed, Dismissal, State
 from .names import TableReference
-from .rows.stored import KEY_ID, download_findings, read_findings, stored_id
-from .rows.workbench import Desk, Workbench
 from .scratch import scratch_folder
 from .sqltext import quote_text
 from .store import Store, new_run

@@ -11,17 +11,17 @@ from pathlib import Path
 from typing import TypeVar
 
 from .couple import Couple
+from .diff.large import LargeValues
+from .diff.queries import Queries
+from .diff.reader import Reader
 from .errors import AuditError
+from .findings.spec import TableSpec
+from .findings.tools import Tools
 from .lanes import attempt, side_by_side
 from .model import Failure, RowOutcome, Unit
 from .postgres.shared import SharedSnapshot
 from .rows.compare import compare_table, new_look, next_step, scan_cost
-from .rows.large import LargeValues
 from .rows.look import Look
-from .rows.queries import Queries
-from .rows.reader import Reader
-from .rows.spec import TableSpec
-from .rows.tools import Tools
 
 T = TypeVar("T")
 

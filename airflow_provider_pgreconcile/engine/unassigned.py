@@ -7,10 +7,10 @@ from functools import partial
 
 from .conditions import joined_by_and
 from .config import Config
+from .diff.rowset import all_of
 from .lanes import attempt
 from .model import Failure, Side, TableName, Unassigned, Unit
 from .postgres.catalog import Catalog
-from .rows.rowset import all_of
 from .sqltext import quote_name, var_names
 
 

@@ -261,7 +261,7 @@ class AuditOperator(BaseOperator):
         return {"name": config.name, "output_dir": config.output_dir}
 
 
-def stands_for(task: Any, *kinds: type[AuditOperator]) -> bool:
+def stands_for(task: Any, *kinds: type[BaseOperator]) -> bool:
     """A mapped task is known by its class, and not as an instance."""
     return isinstance(task.operator_class, type) and issubclass(task.operator_class, kinds)
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from ..engine.diff.workbench import Desk, Workbench
 from ..engine.errors import AuditError
-from ..engine.findings import MASK
+from ..engine.findings.stored import read_findings
 from ..engine.model import AggregateOutcome, AuditResult, Pair, RowOutcome, Side, State, Status
 from ..engine.private import open_private
-from ..engine.rows.stored import read_findings
-from ..engine.rows.workbench import Desk, Workbench
+from ..engine.sample import MASK
 from ..engine.scratch import scratch_folder
 from ..engine.sqltext import quote_name, quote_text
 from ..engine.store import Store

@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..engine.findings import Finding
 from ..engine.model import (
     AggregateResult,
     AuditResult,
@@ -19,6 +18,7 @@ from ..engine.model import (
     Verdict,
     on_target,
 )
+from ..engine.sample import Finding
 
 _HEADLINE_GROUNDS = 3
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import reduce
 
-from ..engine.findings import MASK, Cell, Finding
 from ..engine.model import (
     MISMATCHES,
     MISSING,
@@ -20,6 +19,7 @@ from ..engine.model import (
     TableResult,
     Verdict,
 )
+from ..engine.sample import MASK, Cell, Finding
 from .report import Report
 from .wording import (
     describe_coverage,

@@ -6,7 +6,6 @@ import unicodedata
 from collections.abc import Mapping
 from datetime import datetime, timezone
 
-from ..engine.findings import Finding
 from ..engine.model import (
     MISSING,
     AuditResult,
@@ -23,6 +22,7 @@ from ..engine.model import (
     Verdict,
     on_target,
 )
+from ..engine.sample import Finding
 
 TITLES = {Verdict.PASS: "Pass", Verdict.WARN: "Warning", Verdict.FAIL: "Fail", Verdict.ERROR: "Could not check"}
 _KEY_ORIGINS = {

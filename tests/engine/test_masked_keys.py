@@ -8,7 +8,7 @@ import duckdb
 import pytest
 
 from airflow_provider_pgreconcile.engine.config import Accept
-from airflow_provider_pgreconcile.engine.rows.stored import KEY_ID, download_findings
+from airflow_provider_pgreconcile.engine.findings.stored import KEY_ID, download_findings
 from tests.harness import STRATEGIES, night
 
 PHONE, LOST, EXTRA = "98410017", "98410023", "98419999"

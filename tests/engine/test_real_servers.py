@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from airflow_provider_pgreconcile.engine.diff import classify
 from airflow_provider_pgreconcile.engine.postgres import session
-from airflow_provider_pgreconcile.engine.rows import classify
 from dev.binaries import NEWEST, OLDEST
 from tests.engine.test_cases import CASES, options
 

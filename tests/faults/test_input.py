@@ -1,7 +1,7 @@
 import pytest
 
+from airflow_provider_pgreconcile.engine.diff.queries import LARGEST_ROW
 from airflow_provider_pgreconcile.engine.errors import ConfigError
-from airflow_provider_pgreconcile.engine.rows.queries import LARGEST_ROW
 from tests.faults.conftest import RIGHT
 
 WRITER = "CREATE FUNCTION wipe() RETURNS int LANGUAGE sql AS 'DELETE FROM same; SELECT 1'"

@@ -10,18 +10,18 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice
 
 from ..couple import Couple
+from ..diff.comparison import Comparison
+from ..diff.queries import Queries
+from ..diff.reader import Reader
 from ..errors import ConnectionFailedError
+from ..findings.spec import TableSpec
+from ..findings.tools import Tools
 from ..lanes import attempt
 from ..model import AggregateOutcome, Both, Failure, GroupSample, GroupState, RowOutcome, Side, Unit, digest
 from ..postgres.session import Rows
 from ..postgres.shared import SharedSnapshot
 from ..rows.compare import T, compare_table, next_step
-from ..rows.comparison import Comparison
 from ..rows.pace import Pace
-from ..rows.queries import Queries
-from ..rows.reader import Reader
-from ..rows.spec import TableSpec
-from ..rows.tools import Tools
 from ..scratch import scratch_folder
 from ..store import safe_name
 from .groups import Groups, PairedGroup

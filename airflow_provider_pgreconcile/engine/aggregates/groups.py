@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..errors import AuditError
-from ..findings import MASK
 from ..model import Both, Group, GroupState, Side
 from ..postgres.session import Rows
+from ..sample import MASK
 from .measures import Reading
 from .query import MOST_GROUPS, AggregateQuery
 

@@ -11,11 +11,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ..config import AggregateEntry, ColumnSettings
+from ..diff.cells import EXACT, Judge
+from ..diff.comparison import Field, describe_rules
 from ..errors import AuditError
 from ..model import Both, GroupState, Measured, Severity, Status
 from ..postgres.forms import Form, Scale
-from ..rows.cells import EXACT, Judge
-from ..rows.comparison import Field, describe_rules
 
 _DOUBLE_STEP, _QUOTIENT_STEP = 2.0**-52, 1e-15
 _ROUGH = decimal.Context(prec=6)

@@ -9,6 +9,8 @@ from functools import partial
 
 from ..config import Measure
 from ..couple import Couple
+from ..diff.comparison import shown_sql
+from ..diff.rowset import RowSet
 from ..errors import AuditError, SameTableError, did_you_mean
 from ..model import AggregateMethod, Both, Side, Unit
 from ..names import find_name
@@ -16,8 +18,6 @@ from ..pairing import ColumnPair
 from ..postgres.forms import Form, column_form
 from ..postgres.pool import on_both_sides
 from ..postgres.tables import Column
-from ..rows.comparison import shown_sql
-from ..rows.rowset import RowSet
 from ..sqltext import fill_vars, is_among, quote_name
 from . import rounding
 from .collation import in_one_order

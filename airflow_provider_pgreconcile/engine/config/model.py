@@ -10,8 +10,8 @@ from typing import TypeVar
 from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
 from ..errors import ConfigError
-from ..findings import MASK
 from ..model import Failure, Side, Unit
+from ..sample import MASK
 from ..sqltext import has_subquery, strings, var_names
 from .accept import Accept
 from .aggregates import AggregateEntry

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import AuditError
-from ..findings import MASK
 from ..model import Action, OwnWrite, Pair, Repaired, RowNote, TableRepair, Triggers
+from ..sample import MASK
 from .destination import Destination
 from .lines import values_of
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from ..diff.rowset import RowSet
 from ..errors import AuditError
 from ..model import Side, TableName
 from ..postgres.catalog import RELATION_KINDS, Catalog, oids_of
 from ..postgres.sequences import Counter, counters_of
 from ..postgres.tables import FAMILY, Table
-from ..rows.rowset import RowSet
 from ..sqltext import quote_name
 from .lines import exactly, line_sql
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 
+from ..diff.queries import Queries
 from ..model import Action
 from ..postgres.pool import Link
-from ..rows.queries import Queries
 from .changes import Change, TablePlan
 from .journal import Journal
 from .lines import pick

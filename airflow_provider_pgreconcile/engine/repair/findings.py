@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..rows.stored import IS_OPEN, MISMATCHING_CELLS, read_findings, read_findings_of_any_age
-from ..rows.workbench import Desk
+from ..diff.workbench import Desk
+from ..findings.stored import IS_OPEN, MISMATCHING_CELLS, read_findings, read_findings_of_any_age
 from ..sqltext import quote_text
 
 _FOR_THE_HISTORY = """key, nth, identity, status, first_seen, state, changed_on, change, was_shared, outside,

@@ -6,9 +6,9 @@ import hashlib
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Sequence
 
+from ..diff.copytext import NULL, escape, escape_in_postgres, unescape
 from ..postgres.session import Session
 from ..postgres.types import Type
-from ..rows.copytext import NULL, escape, escape_in_postgres, unescape
 from ..sqltext import is_among, quote_name
 
 

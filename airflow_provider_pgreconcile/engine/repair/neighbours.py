@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ..couple import Couple
+from ..diff.rowset import RowSet
 from ..model import Side, Unit
-from ..rows.rowset import RowSet
 
 
 def spared_rows(couple: Couple, unit: Unit, units: Sequence[Unit], to: Side) -> str:

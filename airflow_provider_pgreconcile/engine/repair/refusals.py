@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 
 from ..config import TableEntry
 from ..couple import Couple
+from ..diff.queries import Queries
 from ..errors import AuditError, RowSecurityError
 from ..model import KeyOrigin, LeftOut, Mode, RowOutcome, Side, TableName, Unit
 from ..names import fold
 from ..pairing import Pairing
-from ..rows.queries import Queries
 from ..sqltext import tokens, unquote_name
 from ..verdict.table import is_past_max_missing
 from .choices import Choices

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..couple import Couple
+from ..diff.cells import Judge
+from ..diff.queries import Queries
 from ..errors import AuditError
 from ..model import Action, Both, Edited, Mode, Side, Status
 from ..postgres.pool import again_if_lost
 from ..postgres.session import Session
-from ..rows.cells import Judge
-from ..rows.queries import Queries
 from .changes import Change, TablePlan, in_batches
 from .choices import Choices
 from .lines import LiveRows, line_of, pick, values_of

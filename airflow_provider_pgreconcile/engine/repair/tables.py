@@ -10,16 +10,16 @@ from pathlib import Path
 
 from ..audit import Audit
 from ..couple import Couple
+from ..diff.comparison import Comparison
+from ..diff.queries import Queries
 from ..errors import AuditError
+from ..findings.spec import basis_of
+from ..findings.stored import download_findings
 from ..model import Action, Both, Mode, Repaired, RowOutcome, Shard, Side, Status, Unit
 from ..pairing import Pairing
 from ..postgres.catalog import Catalog
 from ..postgres.snapshot import read_snapshot, snapshot_query
 from ..postgres.tables import Table
-from ..rows.comparison import Comparison
-from ..rows.queries import Queries
-from ..rows.spec import basis_of
-from ..rows.stored import download_findings
 from . import refusals
 from .changes import Account, TablePlan
 from .choices import Choices

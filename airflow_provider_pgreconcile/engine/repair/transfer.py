@@ -6,13 +6,13 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..diff.cells import canonical_json
 from ..errors import AuditError, BadValueError
 from ..model import Both, Side
 from ..pairing import Pairing
 from ..postgres.forms import Form, column_form
 from ..postgres.pool import Pool
 from ..postgres.tables import Column
-from ..rows.cells import canonical_json
 from ..sqltext import quote_name, quote_text
 from .destination import Destination
 from .lines import exactly, values_of

@@ -1,1 +1,1 @@
-"""The row diff: locate what differs, fetch it, classify it. Start reading at `compare`."""
+"""One table pair, from its spec through `diff` and `findings` to its outcome. Start reading at `compare`."""

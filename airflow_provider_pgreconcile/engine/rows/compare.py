@@ -11,22 +11,22 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Protocol, TypeVar
 
+from ..diff.large import LargeValues
+from ..diff.queries import Selection
+from ..diff.reader import Reader
+from ..diff.workbench import Desk
 from ..errors import AuditError, ConnectionFailedError
+from ..findings.spec import TableSpec
+from ..findings.table import Findings
+from ..findings.tools import Tools
 from ..model import Both, RowOutcome, Side
 from ..postgres.tables import Table
 from ..scratch import scratch_folder
 from ..sqltext import quote_text
-from .findings import Findings
-from .large import LargeValues
 from .look import Look
 from .lookup import hidden_copies, look_up, where_to_find
 from .outcome import left_empty, outcome_of
-from .queries import Selection
-from .reader import Reader
 from .settle import Settling
-from .spec import TableSpec
-from .tools import Tools
-from .workbench import Desk
 
 T = TypeVar("T")
 Comparing = Generator[float, None, RowOutcome]  # yields the seconds that it has to wait

@@ -10,21 +10,21 @@ from datetime import datetime
 from functools import partial
 from itertools import chain
 
+from ..diff.cells import Judge
+from ..diff.classify import Classifier
+from ..diff.comparison import Field
+from ..diff.fetch import Fetched, Fetcher
+from ..diff.large import LargeValues
+from ..diff.locate import Located, Locator, Tuning
+from ..diff.queries import Queries, Selection
+from ..diff.reader import Reader
+from ..diff.spool import Batch, batches
+from ..diff.workbench import Desk, Workbench
+from ..findings.past import Past
 from ..model import Both, Side, Snapshot
 from ..postgres.session import Rows
 from ..postgres.snapshot import read_snapshot, snapshot_query
 from ..scratch import scratch_folder
-from .cells import Judge
-from .classify import Classifier
-from .comparison import Field
-from .fetch import Fetched, Fetcher
-from .large import LargeValues
-from .locate import Located, Locator, Tuning
-from .past import Past
-from .queries import Queries, Selection
-from .reader import Reader
-from .spool import Batch, batches
-from .workbench import Desk, Workbench
 
 MOST_DIGESTS = 1_000_000  # rows; each takes 16 bytes on the link and in the store
 

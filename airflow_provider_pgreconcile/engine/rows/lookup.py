@@ -6,17 +6,17 @@ import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from ..diff.comparison import Field
+from ..diff.large import LargeValues
+from ..diff.queries import ROUTES, Queries, Selection, Sieve
+from ..diff.reader import Reader
+from ..diff.workbench import Desk
+from ..findings.stored import read_findings
+from ..findings.tools import Tools
 from ..model import Both, Side
 from ..postgres.forms import Carrier
 from ..sqltext import quote_text
-from .comparison import Field
-from .large import LargeValues
 from .look import Look
-from .queries import ROUTES, Queries, Selection, Sieve
-from .reader import Reader
-from .stored import read_findings
-from .tools import Tools
-from .workbench import Desk
 
 _MOST_VALUES = 200_000  # of a key column, for them to be looked up
 _LONGEST_VALUE = 1000

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from ..diff.queries import Sieve
+from ..findings.coverage import filters_to_keep, times_to_keep
+from ..findings.spec import TableSpec, basis_of
+from ..findings.stored import IS_OPEN, read_findings
+from ..findings.table import Findings
+from ..findings.tools import Tools
 from ..model import MISSING, Baseline, Both, LeftOut, RowOutcome, Side, State
 from ..postgres.forms import Carrier
 from ..unmatched import one_sided_columns
-from .coverage import filters_to_keep, times_to_keep
-from .findings import Findings
 from .look import Look
-from .queries import Sieve
-from .spec import TableSpec, basis_of
-from .stored import IS_OPEN, read_findings
-from .tools import Tools
 
 
 def outcome_of(spec: TableSpec, tools: Tools, look: Look, findings: Findings, has_rows: Both[bool]) -> RowOutcome:

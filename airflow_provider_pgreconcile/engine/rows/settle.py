@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 
+from ..diff.queries import FIRST_ROUTE, ROUTES, Sieve
+from ..diff.workbench import Desk
+from ..findings.stored import KEY_ID, MISMATCHING_CELLS, REAL, read_findings
 from ..model import Both, LeftOut, Side, Status
 from ..sqltext import quote_text
 from .pace import Pace
-from .queries import FIRST_ROUTE, ROUTES, Sieve
-from .stored import KEY_ID, MISMATCHING_CELLS, REAL, read_findings
-from .workbench import Desk
 
 # The whole row, and each mismatching cell. A masked cell has no values here, so it seems to stand still.
 _PARTS = f"""list_append(

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from itertools import chain
 
-from ...engine.findings import Cell, Finding
 from ...engine.model import AggregateResult, ChangedOn, Label, Pair, Status, TableResult, Tally
+from ...engine.sample import Cell, Finding
 from ..report import Report
 
 _MOST_CELLS = 8  # of one finding

@@ -3,9 +3,9 @@
 import duckdb
 import pytest
 
+from airflow_provider_pgreconcile.engine.diff.workbench import Desk
 from airflow_provider_pgreconcile.engine.errors import AuditError
 from airflow_provider_pgreconcile.engine.lanes import attempt
-from airflow_provider_pgreconcile.engine.rows.workbench import Desk
 
 TABLE = """CREATE TABLE t (id int PRIMARY KEY, note text); INSERT INTO t VALUES (1, 'secret'), (2, 'secret');
     CREATE FUNCTION run(text) RETURNS text LANGUAGE plpgsql AS $$ BEGIN EXECUTE $1; RETURN ''; END $$;

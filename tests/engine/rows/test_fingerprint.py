@@ -4,11 +4,11 @@ from dataclasses import replace
 import pytest
 
 from airflow_provider_pgreconcile.engine.config import ColumnSettings
+from airflow_provider_pgreconcile.engine.diff.comparison import Field
+from airflow_provider_pgreconcile.engine.diff.fingerprint import Hasher
 from airflow_provider_pgreconcile.engine.model import Both, Severity, Side, Status
 from airflow_provider_pgreconcile.engine.postgres.catalog import Catalog
 from airflow_provider_pgreconcile.engine.postgres.forms import Carrier, Form
-from airflow_provider_pgreconcile.engine.rows.comparison import Field
-from airflow_provider_pgreconcile.engine.rows.fingerprint import Hasher
 
 FOLDING_INSTANTS = ["2024-04-25 06:11:25", "2024-04-25 07:22:59.967297"]
 FAR_INSTANTS = ["9999-12-31 23:59:59.999998", "9999-12-31 23:59:59.999999", "infinity", "-infinity", "2000-01-01"]

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from airflow_provider_pgreconcile.engine.findings.reconcile import Copy, Covered, Previous, Seen, Table, fate, reconcile
 from airflow_provider_pgreconcile.engine.model import Both, ChangedOn, Edited, Side, State, Status
-from airflow_provider_pgreconcile.engine.rows.reconcile import Copy, Covered, Previous, Seen, Table, fate, reconcile
 
 MISMATCH, ON_SOURCE, ON_TARGET = Status.VALUE_MISMATCH, Status.ONLY_IN_SOURCE, Status.ONLY_IN_TARGET
 OLD, WRITTEN, UNTOLD, ABSENT = Copy(), Copy(written=True), Copy(written=None), Copy(exists=False)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..diff.workbench import Workbench
 from ..errors import AuditError
-from ..findings import Sample
 from ..model import Pair, RowOutcome, Side, Status
+from ..sample import Sample
 from ..scratch import scratch_folder
 from ..sqltext import quote_text
 from ..store import Store
 from .stored import IS_GONE, KEY_ID, REAL, download_findings, read_findings, stored_id, values_digest
-from .workbench import Workbench
 
 
 def name_odd_ones(outcomes: Sequence[RowOutcome], store: Store, bench: Workbench) -> list[RowOutcome]:

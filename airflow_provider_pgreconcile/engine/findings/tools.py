@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from ..config import Config
+from ..diff.locate import Tuning
+from ..diff.workbench import Workbench
 from ..history import History
 from ..progress import Progress
 from ..store import Store
-from .locate import Tuning
-from .workbench import Workbench
 
 
 @dataclass(frozen=True)

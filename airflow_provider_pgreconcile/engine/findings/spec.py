@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..config import Accept, TableEntry
+from ..diff.queries import ROUTES, Queries, Selection, Sieve
 from ..errors import AuditError
 from ..model import Both, Owner, Pair, Shard, Side, Unit, digest
 from .coverage import covered_sql
 from .past import Past
-from .queries import ROUTES, Queries, Selection, Sieve
 from .tools import Tools
 
 

@@ -7,10 +7,10 @@ from datetime import date
 from pathlib import Path
 
 from ..config import Accept
+from ..diff.workbench import Desk
 from ..model import Pair, Pin, digest
 from ..sqltext import quote_text
 from .stored import IS_GONE, REAL, read_findings, values_digest
-from .workbench import Desk
 
 _KEY = "list_transform(key, lambda part: if(part IS NULL OR part = 'null', 'NULL', part))"
 

@@ -8,19 +8,19 @@ from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
 
+from ..diff.large import LargeValues
+from ..diff.workbench import Desk
 from ..model import MISSING, Both, Edited, LeftOut, Side, Snapshot, State, Status
 from ..sqltext import quote_text
 from ..store import safe_name
 from .accept import Acceptances
 from .facts import Facts, answered, as_table
-from .large import LargeValues
 from .previous import PreviousFindings, load_previous
 from .reconcile import Copy, Previous, Seen, fate, reconcile
 from .record import Recorder
 from .spec import TableSpec
 from .stored import REAL, read_findings, timestamp
 from .tools import Tools
-from .workbench import Desk
 
 # What the classifier gives of a key, and what is added to that.
 _OF_THE_SIDES = [f"{side}_{name}" for side in Side for name in ("rows", "xmin", "digest")]

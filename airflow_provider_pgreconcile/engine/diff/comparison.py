@@ -11,10 +11,10 @@ from typing import Any
 from .. import normalizers
 from ..config import ColumnSettings
 from ..errors import AuditError
-from ..findings import MASK
 from ..model import Both, Method, Scope, Severity, Shard, Side, digest
 from ..pairing import ColumnPair, Pairing
 from ..postgres.forms import Form, Scale, column_form
+from ..sample import MASK
 from ..sqltext import quote_text, without_literals
 from .fence import FRESH, Fence
 from .rowset import RowSet, all_of

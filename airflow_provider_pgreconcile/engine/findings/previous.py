@@ -8,14 +8,14 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
+from ..diff.queries import FIRST_ROUTE
+from ..diff.workbench import Desk
 from ..errors import AuditError
 from ..model import Baseline, LeftOut, Repaired, Scope, Side, State
 from ..sqltext import quote_text
-from .queries import FIRST_ROUTE
 from .spec import TableSpec
 from .stored import KEY_ID, REAL, download_findings, read_findings, read_findings_of_any_age, stored_id
 from .tools import Tools
-from .workbench import Desk
 
 _KEPT = ("status", "state", "changed_on", "change", "was_shared", "outside", "accepted")
 _OF_A_SIDE = ("edited", "digest")

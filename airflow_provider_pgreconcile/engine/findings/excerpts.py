@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from ..findings import PathChange
+from ..diff.cells import canonical_json
 from ..model import Both
-from .cells import canonical_json
+from ..sample import PathChange
 
 _SHOWN_CHARACTERS = 300
 _MOST_PATHS = 5

@@ -7,9 +7,9 @@ from datetime import datetime
 from itertools import takewhile
 
 from ..conditions import as_at, reads_clock, without_clock
+from ..diff.comparison import Comparison
 from ..model import Baseline, Both, Side
 from ..sqltext import has_subquery
-from .comparison import Comparison
 from .past import Past
 from .reconcile import Covered
 

@@ -8,20 +8,20 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from ..findings import MASK, Cell, Finding, Sample
+from ..diff.comparison import Comparison
+from ..diff.large import LargeValues
+from ..diff.queries import FIRST_ROUTE, ROUTES
+from ..diff.workbench import Desk
 from ..model import FORMAT_VERSION, Both, LeftOut, Pair, Severity, Side, State, Status, Tally
+from ..sample import MASK, Cell, Finding, Sample
 from ..sqltext import quote_text
 from ..store import Store
 from .accept import Acceptances
 from .ages import in_grace_sql, unjudged_counts_sql
-from .comparison import Comparison
 from .excerpts import changed_paths, excerpt, excerpts
 from .hints import Clues
-from .large import LargeValues
-from .queries import FIRST_ROUTE, ROUTES
 from .seal import seal
 from .stored import KEY_ID, SEALED, read_findings, stored_id
-from .workbench import Desk
 
 SAMPLE_SIZE = 200  # for each status
 _CELLS_IN_SAMPLE = 20_000  # so that the widest table fits in memory

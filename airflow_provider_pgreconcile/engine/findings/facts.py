@@ -9,12 +9,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..diff.workbench import Desk
 from ..model import MISSING, Baseline, Both, ChangedOn, Edited, Side, Snapshot, State, Status
 from ..sqltext import quote_text
 from .past import Past
 from .reconcile import Copy, Covered, Previous, Seen
 from .stored import MISMATCHING_CELLS
-from .workbench import Desk
 
 _MISSING = tuple(map(str, MISSING))
 _OF_PREVIOUS = ("status", "state", "changed_on", "change", "was_shared", "outside", "accepted", "is_dismissed")

@@ -8,10 +8,10 @@ from datetime import datetime
 from functools import cached_property
 from itertools import takewhile
 
+from ..diff.plain import is_plain
+from ..diff.queries import ROUTES, Queries, Sieve
 from ..model import Baseline, Both, Owner, Pair, Repaired, Scope, Shard, Side, Snapshot
 from ..postgres.types import Type
-from .plain import is_plain
-from .queries import ROUTES, Queries, Sieve
 from .reconcile import Table
 
 

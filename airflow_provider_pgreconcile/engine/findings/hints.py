@@ -10,12 +10,12 @@ from decimal import Decimal
 from pathlib import Path
 
 from .. import normalizers
+from ..diff.cells import Judge
+from ..diff.comparison import Comparison, Field
+from ..diff.workbench import Desk
 from ..model import Side, Status
 from ..postgres.forms import Scale
-from .cells import Judge
-from .comparison import Comparison, Field
 from .stored import IS_OPEN, MISMATCHING_CELLS, read_findings
-from .workbench import Desk
 
 _MOST_CELLS = 5000
 _LONGEST_VALUE = 200

@@ -1,0 +1,1 @@
+"""What a difference means, given earlier runs. Start reading at `reconcile`."""
