@@ -154,7 +154,8 @@ class History:
             memory=result.memory,
             trend=[] if result.is_partial else [RunPoint.of(result, number)],  # a part would look like an improvement
         )
-        self._store.write(f"{run.id}/{STATE_FILE}", state.model_dump_json())
+        shareable = [_shareable(baseline, shard) for shard in result.shards for baseline in shard.baselines]
+        self._store.write(f"{run.id}/{STATE_FILE}", state.model_copy(update={"baselines": shareable}).model_dump_json())
         self.run_ids = sorted({*self.run_ids, run.id})
         self._trend = [point for point in self._trend if not state.trend or point.started_at != run.started_at]
         self._merge([state])
@@ -260,6 +261,12 @@ class History:
         """Where version 0.2 kept it, for all shards together."""
         tables = result.tables if (result := self._result_of(baseline.run_id)) else []
         return next((table.rows for table in tables if baseline.files[0] in table.rows.findings_files), None)
+
+
+def _shareable(baseline: Baseline, outcome: RowOutcome) -> Baseline:
+    """A run's folder may be handed on, so it holds nothing by which a masked key could be guessed."""
+    masks_key = outcome.method and outcome.method.masks_key
+    return baseline.model_copy(update={"hashing": "", "routing": "", "routes": ""}) if masks_key else baseline
 
 
 def _table_of(pair: Pair) -> tuple[str, str]:

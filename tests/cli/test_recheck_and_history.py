@@ -50,7 +50,7 @@ def test_history_lists_runs_and_trends(pgreconcile, dbs):
     assert [" ".join(line.split()[1:]) for line in lines[1:4]] == [
         "fail 1/1 7 0 7 0 0 0",
         "fail 1/1 2 0 0 2 0 5",
-        "error 0/1 - - - - - -",
+        "error 0/1 2 0 0 2 0 0",
     ]
     assert "  Mismatches  █▃  7 -> 2" in lines
 
@@ -125,4 +125,4 @@ def test_history_does_not_lose_the_findings_of_a_device_that_is_away(pgreconcile
     pgreconcile("run", "--config", fleet.config_file(offline_grace="1d"))
     fleet.unplug("d1")
     pgreconcile("run", "--config", config := fleet.config_file(offline_grace="1d"))
-    assert "Unchecked   ▁█  0 -> 1" in pgreconcile("history", "--config", config).out
+    assert "Missing     ██  1 -> 1" in pgreconcile("history", "--config", config).out

@@ -61,7 +61,7 @@ def test_a_target_that_goes_away_does_not_take_its_findings_out_of_view(make_fle
     fleet["d2"].sql("INSERT INTO t VALUES (1), (2)")
     fleet.audit()
     fleet.unplug("d2")
-    assert "with 2 open findings" in fleet.audit(offline_grace="3d").terminal
+    assert fleet.audit(offline_grace="3d").terminal.count("exists in target only") == 2
 
 
 @pytest.mark.parametrize("moves", [False, True])

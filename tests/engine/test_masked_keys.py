@@ -60,7 +60,7 @@ def test_only_the_secret_opens_it(dbs, entry, tmp_path):
     assert audited.counts == {"same": 38, "value_mismatch": 1, "only_in_source": 1, "only_in_target": 1}
     assert not any(phone in readable(audited) + audited.terminal for phone in (PHONE, LOST, EXTRA))
     assert audited.store.digest_key not in readable(audited)
-    hidden = ("identity", "route", "source_digest", "target_digest")
+    hidden = ("identity", "route", "source_digest", "target_digest", "source_primary", "target_primary")
     assert {finding[name] for finding in audited.findings for name in hidden} == {None}
     assert {key[-1] for key in opened_keys(audited, audited.table.rows, tmp_path / "f")} == {PHONE, LOST, EXTRA}
 
@@ -100,7 +100,7 @@ def test_another_audit_has_other_ids(dbs):
 
 def test_the_size_of_the_sealed_part_does_not_tell_a_keys_length(dbs):
     def sealed_bytes(key):
-        audited = dbs.load(source=f"TRUNCATE t; INSERT INTO t VALUES ({key})").audit(table())
+        audited = dbs.load(source=f"TRUNCATE t; INSERT INTO t VALUES ({key})").audit(table(), name=f"of-{len(key)}")
         [file] = folder(audited).glob("findings/*.parquet")
         content = file.read_bytes()
         end = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
@@ -148,8 +148,16 @@ def test_ages_and_directions_carry_on(dbs, entry, strategy):
     dbs.load(target=DAMAGE).audit(entry, at=night(1), strategy=strategy)
     dbs.target.sql(f"DELETE FROM t WHERE phone = '{EXTRA}'")
     later = dbs.audit(entry, at=night(2), strategy=strategy)
-    assert [later.table.history[name] for name in ("new", "still_open", "resolved")] == [0, 2, 1]
+    assert [later.table.history[name] for name in ("new", "still_open", "vanished")] == [0, 2, 1]
     assert {(one.first_seen, one.changed_on) for one in later.report.findings(later.table)} == {(night(1), "target")}
+
+
+def test_ages_outlast_the_index(dbs):
+    dbs.load(ROWS, target=DAMAGE).audit(table(), at=night(0))
+    shutil.rmtree(dbs.folder / "runs/audit/history")
+    dbs.target.sql(f"UPDATE t SET v = -v WHERE phone = '{PHONE}'")
+    history = dbs.audit(table(), at=night(9)).result.history
+    assert (history["overdue"], history["resolved"]) == (2, 1)
 
 
 @each_key

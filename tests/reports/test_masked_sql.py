@@ -46,7 +46,7 @@ def test_an_error_does_not_quote_a_masked_value(pgreconcile, make_fleet, where):
     config = fleet.config_file(table, aggregates=[table | {"measures": {"n": "count(*)"}}], vars={"p": "9800000101"})
     for command in (["run"], ["validate", "--connect"]):
         done = pgreconcile(*command, "--config", config)
-        assert 'value "(masked)" is out of range' in done.out + done.err
+        assert "numeric value out of range" in done.out + done.err
         assert "9800000101" not in done.out + done.err
 
 

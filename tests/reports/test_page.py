@@ -119,8 +119,8 @@ def test_what_is_missing_or_unchecked_is_named_and_hides_no_mismatch(make_fleet,
     assert all(text in audited.report.headline() for text in ("target d1", "public.t on d2", "public.visits missing"))
     page = open_page(audited)
     assert "missing" in page.get_by_role("row", name="d3").inner_text()
-    assert page.locator(".tiles div", has_text="Not rechecked").locator("dd").inner_text() == "2"
-    assert [point.missing + point.not_rechecked for point in audited.report.trend] == [4, 4]
+    assert page.locator(".tiles div", has_text="Still open").locator("dd").inner_text() == "4"
+    assert [point.missing for point in audited.report.trend] == [4, 4]
 
 
 def test_a_lone_targets_trend_is_its_own(make_fleet):

@@ -26,7 +26,7 @@ from .stored import KEY_ID, SEALED, read_findings, stored_id
 SAMPLE_SIZE = 200  # for each status
 _CELLS_IN_SAMPLE = 20_000  # so that the widest table fits in memory
 _SEVERITY_RANK = f"list_position({[str(severity) for severity in Severity]}, severity)"
-_MADE_FROM_THE_KEY = ("identity", "route", "source_digest", "target_digest")
+_MADE_FROM_THE_KEY = ("identity", "route", "source_digest", "target_digest", "source_primary", "target_primary")
 _CELLS_PER_ROW_GROUP = 200_000  # a group is in memory until it is written
 
 

@@ -80,7 +80,9 @@ class TableSpec:
     def keeps_digests_of(self) -> Side | None:
         """The side whose keys, unless they differ, are on both sides."""
         comparison = self.past.queries.comparison
-        is_wanted = comparison.entry.mismatch_grace and not comparison.keyless and not self.unit.check
+        is_wanted = comparison.entry.mismatch_grace and not (
+            comparison.keyless or self.unit.check or comparison.method().masks_key
+        )
         return [*comparison.may_lack, Side.SOURCE][0] if is_wanted and len(comparison.may_lack) < len(Side) else None
 
     def without_old_filters(self) -> TableSpec | None:

@@ -149,7 +149,7 @@ class Findings:
         }
         columns = [*_SEEN, f"coalesce(if(is_dismissed AND {REAL}, '{LeftOut.DISMISSED}', NULL), left_out) AS left_out"]
         columns += [f"if({REAL}, {sql}, NULL) AS {name}" for name, sql in added.items()]
-        columns += [f"{side}_{name}" for side in Side for name in ("primary", "outside") if name in fetched]
+        columns += _of_lookups(fetched)
         query = self.acceptances.apply(desk, f"SELECT {', '.join(columns)} FROM {judged}")
         self.recorder.record(desk, query, self._scratch(), self.large, is_looked_up="outside" in fetched)
 
@@ -168,7 +168,8 @@ class Findings:
             SELECT DISTINCT ON (fates.id, is_lost) {", ".join(kept)}, closes_as AS state, NULL::VARCHAR AS left_out,
                    {", ".join(f"if(fates.same_digests, {name}, NULL) AS {name}" for name in digests)},
                    if(known_route IS NULL, NULL, route) AS route, source_is AS source_edited,
-                   target_is AS target_edited, NULL::INTEGER AS accept, false AS accepted
+                   target_is AS target_edited, NULL::INTEGER AS accept, false AS accepted,
+                   {", ".join(_of_lookups(()))}
             FROM ({self.previous.whole}) whole JOIN fates ON (whole.id, whole.filename) = (fates.id, fates.filename)
             AND is_lost = (whole.state IS NOT DISTINCT FROM '{State.LOST}')
             WHERE closes_as IN ('{State.VANISHED}', '{State.LOST}')"""
@@ -193,3 +194,9 @@ class Findings:
 
         numbers = np.fromfile(file, ">i8").astype(np.int64)
         return {"key_hash": numbers[::2].copy(), "digest": numbers[1::2].copy()}
+
+
+def _of_lookups(fetched: Collection[str]) -> list[str]:
+    """Every file has these columns, so that all can be read together."""
+    names = ((f"{side}_{fact}", fact in fetched) for side in Side for fact in ("primary", "outside"))
+    return [f"{name if is_fetched else 'NULL'}::BIGINT AS {name}" for name, is_fetched in names]

@@ -45,6 +45,10 @@ class Method(Record):
     masked: list[str] = []
     filters_digest: str | None = None  # where the filters are masked, so that a recheck can still tell them apart
 
+    @property
+    def masks_key(self) -> bool:
+        return not set(self.masked).isdisjoint(self.key or self.columns)
+
 
 class Tally(Record):
     """A number of findings that are alike."""

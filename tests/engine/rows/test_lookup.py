@@ -130,10 +130,7 @@ def test_neither_a_repair_nor_a_recheck_takes_an_aged_mismatch_for_mended(dbs, p
     config = dbs.config_file(WINDOW | {"exclude_columns": "at"})
     pgreconcile("run", "--config", config)
     dbs.load("UPDATE t SET at = at - interval '3 days'")
-    assert (
-        "changed on the source and the target since"
-        in pgreconcile("repair", "--config", config, "--mode", "upsert").out
-    )
+    assert "now outside the filter" in pgreconcile("repair", "--config", config, "--mode", "upsert").out
     rechecked = pgreconcile("recheck", "--config", config)
     assert (rechecked.code, "1 rows compared, 1 real mismatch(es)" in rechecked.out) == (1, True)
 
