@@ -203,10 +203,11 @@ print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])"""
     [
         (1, {}, {"value_mismatch": 1000}),
         (1599, {}, {"value_mismatch": 1000}),
+        pytest.param(1599, {"settle": "0.1s"}, {"value_mismatch": 1000}, marks=pytest.mark.full),
         (1, {"fingerprint": "sha256"}, {"value_mismatch": 1000}),
         (1599, {"key_columns": []}, {"only_in_source": 1000, "only_in_target": 1000}),
     ],
-    ids=["one", "all", "sha256", "keyless"],
+    ids=["one", "all", "settling", "sha256", "keyless"],
 )
 def test_the_widest_table_fits_in_memory(make_databases, differing, settings, counts):
     def table(changed):

@@ -18,6 +18,7 @@ _PARTS = f"""list_append(
     list_transform({MISMATCHING_CELLS},
                    lambda c: {{'name': c.column, 'source': hash(c.source), 'target': hash(c.target)}}),
     {{'name': NULL, 'source': hash(source_digest), 'target': hash(target_digest)}})"""
+_CELLS_PER_SLICE = 150_000
 
 
 class Settling:
@@ -39,6 +40,7 @@ class Settling:
         self._latest = ""  # the last finding of each key that was waited for, and has differed in every look
         self._late_looks: list[Path] = []
         self._files = 0
+        self._slices = 0  # in which the lasting findings fit in memory
         self._routes: list[int] = []
         self.may_be_edits = False  # rows without a key on both sides, which cannot be followed from look to look
 
@@ -89,15 +91,15 @@ class Settling:
                 REPLACE (if(waits, '{Status.SAME}', status) AS status, if(waits, [], cells) AS cells)
                 FROM (SELECT *, {self._waits} AS waits FROM {read_findings([file])})
                 WHERE NOT waits OR {KEY_ID} NOT IN (SELECT id FROM {self._latest})"""
-        changing = "false"
-        if self._late_looks:
-            still = " OR ".join(f"count(DISTINCT coalesce(part.{side}, 0)) = 1" for side in Side)
-            changing = f"""waits AND id NOT IN (
-                SELECT id FROM (SELECT id, unnest({_PARTS}) AS part FROM {read_findings(self._late_looks)})
-                GROUP BY id, part.name HAVING count(*) >= {len(self._late_looks)} AND ({still}))"""
-        if self._latest:
+        for n in range(self._slices):
+            changing, in_slice = "false", f"id % {self._slices} = {n}"
+            if self._late_looks:
+                still = " OR ".join(f"count(DISTINCT coalesce(part.{side}, 0)) = 1" for side in Side)
+                parts = f"SELECT id, unnest({_PARTS}) AS part FROM {read_findings(self._late_looks)} WHERE {in_slice}"
+                changing = f"""waits AND id NOT IN (SELECT id FROM ({parts})
+                    GROUP BY id, part.name HAVING count(*) >= {len(self._late_looks)} AND ({still}))"""
             left_out = f"if({changing}, '{LeftOut.STILL_CHANGING}', left_out) AS left_out"
-            yield f"SELECT * EXCLUDE (id, waits) REPLACE ({left_out}) FROM {self._latest}"
+            yield f"SELECT * EXCLUDE (id, waits) REPLACE ({left_out}) FROM {self._latest} WHERE {in_slice}"
 
     def _follow(self, desk: Desk, found: str, found_any: bool) -> None:
         found += f" WHERE {REAL} AND {found_any}"
@@ -117,6 +119,8 @@ class Settling:
                 WHERE id IN (SELECT id FROM {self._latest} WHERE waits)"""
         file = self._save(desk, latest)
         self._latest = read_findings([file])
+        [(cells,)] = desk.run(f"SELECT coalesce(sum(len(cells)), 0) FROM {self._latest}")
+        self._slices = cells // _CELLS_PER_SLICE + 1
         routes = desk.run(f"SELECT DISTINCT route - {FIRST_ROUTE} FROM {self._latest} WHERE waits")
         self._routes = [route for (route,) in routes]
         if self.pace.has_begun and self.pace.is_past_half:
