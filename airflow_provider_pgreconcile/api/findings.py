@@ -10,8 +10,8 @@ from typing import Any
 
 from ..engine.diff.workbench import Workbench
 from ..engine.errors import AuditError
-from ..engine.findings.stored import read_findings
-from ..engine.model import AuditResult, ChangedOn, RowOutcome, Severity, Side, State, Status
+from ..engine.findings.stored import CARRIES_OVER, read_findings
+from ..engine.model import AuditResult, ChangedOn, RowOutcome, Severity, Side, Status
 from ..engine.sample import MASK
 from ..engine.scratch import scratch_folder
 from ..engine.store import Store
@@ -55,8 +55,7 @@ def stream_findings(result: AuditResult, store: Store) -> Iterator[Finding]:
         file = scratch / "findings"
         found = f"SELECT {_COLUMNS} FROM {read_findings([file])} WHERE left_out IS NULL AND status <> '{Status.SAME}'"
         for rows in result.row_outcomes:
-            # A row vanishes once: it is no finding of a later run that only keeps this one's.
-            query = found + (f" AND state IS DISTINCT FROM '{State.VANISHED}'" if rows.kept_from else "")
+            query = found + (f" AND {CARRIES_OVER}" if rows.kept_from else "")
             for path in rows.findings_files:
                 # A sealed file is not opened, so a masked key is never at hand.
                 if not store.download(path, file):

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ..engine.diff.workbench import Desk, Workbench
 from ..engine.errors import AuditError
-from ..engine.findings.stored import read_findings
-from ..engine.model import AggregateOutcome, AuditResult, Pair, RowOutcome, Side, State, Status
+from ..engine.findings.stored import CARRIES_OVER, read_findings
+from ..engine.model import AggregateOutcome, AuditResult, Pair, RowOutcome, Side, Status
 from ..engine.private import open_private
 from ..engine.sample import MASK
 from ..engine.scratch import scratch_folder
@@ -94,7 +94,7 @@ def _findings(rows: RowOutcome, file: Path) -> str:
                {"" if rows.pair.check else ", first_seen, state, changed_on"}
         FROM (SELECT *, unnest(if(cells = [], [NULL], cells)) AS cell FROM {read_findings([file])}
               WHERE left_out IS NULL AND status <> '{Status.SAME}'
-              {f"AND state IS DISTINCT FROM '{State.VANISHED}'" if rows.kept_from else ""})"""
+              {f"AND {CARRIES_OVER}" if rows.kept_from else ""})"""
 
 
 def _groups(outcome: AggregateOutcome, file: Path) -> str:

@@ -14,7 +14,7 @@ from ..errors import AuditError
 from ..model import Baseline, LeftOut, Repaired, Scope, Side, State
 from ..sqltext import quote_text
 from .spec import TableSpec
-from .stored import KEY_ID, REAL, download_findings, read_findings, read_findings_of_any_age, stored_id
+from .stored import CARRIES_OVER, KEY_ID, REAL, download_findings, read_findings, read_findings_of_any_age, stored_id
 from .tools import Tools
 
 _KEPT = ("status", "state", "changed_on", "change", "was_shared", "outside", "accepted")
@@ -60,7 +60,7 @@ def load_previous(
             )
     parts = [
         f"""SELECT * REPLACE ({key} AS key), {about} FROM {read_findings_of_any_age(files)}
-            WHERE {REAL} AND state IS DISTINCT FROM '{State.VANISHED}'"""
+            WHERE {REAL} AND {CARRIES_OVER}"""
         for (key, about), files in alike.items()
         if files
     ]

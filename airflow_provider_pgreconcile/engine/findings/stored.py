@@ -13,6 +13,7 @@ from .seal import unseal
 
 REAL = f"status NOT IN ('{Status.SAME}', '{Status.SAME_AFTER_NORMALIZATION}')"
 IS_GONE = f"(state IN ('{State.VANISHED}', '{State.LOST}')) IS TRUE"  # then the rest is as it was last seen
+CARRIES_OVER = f"state IS DISTINCT FROM '{State.VANISHED}'"  # a row vanishes once, and is no finding of later runs
 IS_OPEN = f"{REAL} AND left_out IS NULL AND NOT {IS_GONE}"
 MISMATCHING_CELLS = f"list_filter(cells, lambda c: c.status = '{Status.VALUE_MISMATCH}')"
 # The same for a key in all looks at a pair of tables. It is never stored, since a masked key could be guessed from it.
